@@ -5,6 +5,7 @@
 
 #define USEC_PER_MSEC INT64_C(1000)
 #define USEC_PER_SEC INT64_C(1000000)
+#define DAY_S INT64_C(86400)
 
 /* Microseconds on the monotonic clock. */
 static inline int64_t now_usec(void)

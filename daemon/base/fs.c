@@ -155,3 +155,11 @@ int remove_tree_at(int dir_fd, const char *name)
         }
         return remove_leaf(dir_fd, name);
 }
+
+bool is_within(const char *path, const char *folder)
+{
+        size_t size = strlen(folder);
+        while (size > 0 && folder[size - 1] == '/')
+                size--;
+        return strncmp(path, folder, size) == 0 && (path[size] == '/' || path[size] == '\0');
+}

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <dirent.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
 
@@ -28,3 +29,6 @@ struct dirent *next_entry(DIR *dir);
 
 /* rm -rf at any depth, in constant memory, following no symlink and entering no mount. A missing name is no error. */
 int remove_tree_at(int dir_fd, const char *name);
+
+/* Whether `path` is `folder` or beneath it, going by their text alone. */
+bool is_within(const char *path, const char *folder);

@@ -8,7 +8,6 @@
 #include "server/secrets.h"
 
 enum {
-        DAY_S = 86400,
         SLOW_CALL_S = 1
 };
 

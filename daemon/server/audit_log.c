@@ -7,6 +7,7 @@
 #include <systemd/sd-journal.h>
 #include <time.h>
 
+#include "base/clock.h"
 #include "base/fs.h"
 #include "base/io.h"
 #include "base/limit.h"
@@ -19,9 +20,6 @@
 /* Calls are admitted while this much is allocated beyond the end, so that their records will fit. */
 #define RESERVE_BYTES (512 * KIB)
 #define TAIL_BYTES MIB
-enum {
-        DAY_S = 86400
-};
 
 bool audit_link_read(struct audit_link *link, const char *line, size_t size)
 {

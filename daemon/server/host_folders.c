@@ -3,15 +3,8 @@
 #include <limits.h>
 #include <string.h>
 
+#include "base/fs.h"
 #include "base/io.h"
-
-static bool is_within(const char *path, const char *folder)
-{
-        size_t size = strlen(folder);
-        while (size > 0 && folder[size - 1] == '/')
-                size--;
-        return strncmp(path, folder, size) == 0 && (path[size] == '/' || path[size] == '\0');
-}
 
 static bool is_within_any(const char *path, const cJSON *folders)
 {

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "base/fs.h"
 #include "server/admission.h"
 #include "server/approvals.h"
 #include "server/observation.h"
@@ -222,12 +223,6 @@ int review_start(struct call *call, struct sandbox *sandbox, const cJSON *rule, 
         start_step(review, sandbox, "submit", cJSON_Duplicate(call->params, true), -1, on_answer);
         end_step(review);
         return 0;
-}
-
-static bool is_within(const char *path, const char *folder)
-{
-        size_t size = strcmp(folder, "/") == 0 ? 0 : strlen(folder);
-        return strncmp(path, folder, size) == 0 && (path[size] == '/' || path[size] == '\0');
 }
 
 struct sandbox *review_deliverer(struct sandbox *sandbox, const char *path, struct error *err)
