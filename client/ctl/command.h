@@ -25,6 +25,7 @@
         ROW(pause) \
         ROW(resume) \
         ROW(fork) \
+        ROW(rollback) \
         ROW(commit) \
         ROW(snapshot_create) \
         ROW(snapshot_list) \

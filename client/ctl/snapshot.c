@@ -152,6 +152,29 @@ const struct command command_fork = {
         .run = run_fork,
 };
 
+static int run_rollback(struct invocation *invocation, struct error *err)
+{
+        if (request_check_text(invocation->operands[1], "the snapshot's name", err) < 0)
+                return -EINVAL;
+        cJSON *params = sbx_params(invocation->operands[0]);
+        json_set_text(params, "snapshot", invocation->operands[1]);
+        return call_and_print(invocation, "rollback", params, "sandbox", err);
+}
+
+const struct command command_rollback = {
+        .name = "rollback",
+        .operands = "SANDBOX SNAPSHOT",
+        .min_operands = 2,
+        .max_operands = 2,
+        .first_kind = VALUE_SANDBOX,
+        .rest_kind = VALUE_SNAPSHOT,
+        .summary = "Take a sandbox back to a snapshot",
+        .description = "Replace a sandbox's files and shell with a snapshot's, end its processes, and print its id. It "
+                       "keeps its id, name, profile, limits, network and secrets. If this fails, nothing has changed.",
+        .examples = { { "sbxctl rollback work ready" } },
+        .run = run_rollback,
+};
+
 static int run_commit(struct invocation *invocation, struct error *err)
 {
         if (request_check_text(invocation->operands[1], "the image's name", err) < 0)

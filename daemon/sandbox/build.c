@@ -79,7 +79,8 @@ static int write_record(struct build *build, struct error *err)
         const char *record = build->spec->record;
         if (!record || build->spec->revive)
                 return 0;
-        int r = replace_file_at(build->folder_fd, SANDBOX_RECORD, record, strlen(record), 0600);
+        const char *name = build->spec->provisional ? SANDBOX_NEXT_RECORD : SANDBOX_RECORD;
+        int r = replace_file_at(build->folder_fd, name, record, strlen(record), 0600);
         return r < 0 ? r : or_errno(fsync(build->site->sandboxes_fd));
 }
 

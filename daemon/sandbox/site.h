@@ -5,6 +5,8 @@
  *   disk, files/   its writable layer: an ext4 image, or a plain folder where there is no cap
  *   storage/       where that layer is mounted, in the workshop namespace only
  *   record.json    a named sandbox's settings
+ *   record.next    the same, until a rollback makes this folder the sandbox's
+ *   gateway-NAME   as long as the count of its requests to that gateway
  *   init.sock      where a named sandbox's init waits for the next daemon
  *   upper          a symlink that identifies a named sandbox's upper layer (upper.h)
  *   paused-shell   init's report of its shell, from just before the last pause
@@ -14,6 +16,8 @@
 #include "sandbox/cgroup_root.h"
 
 #define SANDBOX_RECORD "record.json"
+#define SANDBOX_NEXT_RECORD "record.next"
+#define SANDBOX_GATEWAY_PREFIX "gateway-"
 #define SANDBOX_SOCKET "init.sock"
 #define SANDBOX_UPPER "upper"
 #define SANDBOX_PAUSED_SHELL "paused-shell"

@@ -26,6 +26,7 @@ struct call {
 
         /* Set by a method that answers later. `cancel` asks for an early end, and may reply at once. */
         void (*cancel)(struct call *call);
+        int (*proceed)(struct call *call, struct error *err); /* once it is approved, unless it is a task */
         void *context;
         struct timer timer;
 

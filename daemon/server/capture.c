@@ -24,6 +24,12 @@ static void on_turn(struct timer *timer)
         take_step(CONTAINER_OF(timer, struct capture, turn));
 }
 
+int capture_repeat(struct capture *capture, int64_t delay_usec)
+{
+        timer_start(&capture->turn, delay_usec, on_turn);
+        return 0;
+}
+
 static void leave_line(struct capture *capture)
 {
         struct sandbox *sandbox = TAKE_PTR(capture->sandbox);
@@ -38,6 +44,8 @@ static void leave_line(struct capture *capture)
 struct call *capture_end(struct capture *capture)
 {
         struct call *call = capture->call;
+        if (capture->successor)
+                sandbox_destroy(TAKE_PTR(capture->successor), NULL);
         leave_line(capture);
         timer_stop(&capture->turn);
         close_and_reset(&capture->cancel_fd);
@@ -78,6 +86,14 @@ void captures_fail(struct sandbox *sandbox, const struct error *err)
                 leave_line(capture);
                 abort_capture(capture, err);
         }
+}
+
+void captures_move(struct sandbox *from, struct sandbox *to)
+{
+        struct capture *capture;
+        TAILQ_FOREACH(capture, &from->captures, link)
+                capture->sandbox = to;
+        TAILQ_CONCAT(&to->captures, &from->captures, link);
 }
 
 int capture_start(struct call *call, capture_step *first, struct error *err)
@@ -158,7 +174,7 @@ static int open_shell(struct sandbox *sandbox)
         char path[NAME_MAX];
         if (!sandbox->paused)
                 return ask_for_shell(sandbox);
-        FORMAT(path, "%s/" SANDBOX_PAUSED_SHELL, sandbox->id);
+        FORMAT(path, "%s/" SANDBOX_PAUSED_SHELL, sandbox->place);
         return or_errno(openat(sandbox->server->sandboxes_fd, path, O_RDONLY | O_CLOEXEC));
 }
 
@@ -187,7 +203,7 @@ int capture_submit(struct capture *capture, enum job_type type, capture_step *ne
         int r = attach_descriptors(capture, type == JOB_SNAPSHOT || type == JOB_PAUSE);
         if (r < 0)
                 return error_errno(err, r, "make the copier's sockets");
-        frame_put_text(&job->fields, "id", sandbox->id);
+        frame_put_text(&job->fields, "id", sandbox->place);
         frame_put_number(&job->fields, "owner", sandbox->blueprint.owner->uid);
         frame_put_number(&job->fields, "paused", sandbox->paused);
         frame_put_number(&job->fields, "room_bytes", room_of(sandbox->blueprint.owner));
@@ -267,6 +283,7 @@ struct snapshot *capture_publish(const struct capture *capture, const char *name
         FORMAT(model.name, "%s", name);
         FORMAT(model.image, "%s", blueprint->image);
         FORMAT(model.digest, "%s", blueprint->digest);
+        FORMAT(model.source, "%s", capture->sandbox->id);
         FORMAT(model.profile, "%s", blueprint->profile);
         if (snapshots_check_room(model.server, model.owner, name, err) < 0)
                 return NULL;

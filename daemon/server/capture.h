@@ -30,10 +30,15 @@ struct capture {
         char draft[RANDOM_ID_SIZE];      /* holds the shell's state */
         char flat_draft[RANDOM_ID_SIZE]; /* empty unless it was flattened */
         struct layer *layers;
+
+        struct sandbox *successor; /* of a rollback, until it takes over; destroyed with the capture */
 };
 
 /* Runs `first` when it is the call's turn at the sandbox that it names. */
 int capture_start(struct call *call, capture_step *first, struct error *err);
+
+/* Runs the current step again in a while. Returns 0. */
+int capture_repeat(struct capture *capture, int64_t delay_usec);
 
 /* Gives a helper the job, with the fields put so far, then runs `next`. */
 int capture_submit(struct capture *capture, enum job_type type, capture_step *next, struct error *err);
@@ -49,6 +54,7 @@ struct snapshot *capture_publish(const struct capture *capture, const char *name
 struct call *capture_end(struct capture *capture);
 
 void captures_fail(struct sandbox *sandbox, const struct error *err);
+void captures_move(struct sandbox *from, struct sandbox *to);
 
 /* Unless it is paused. */
 void sandbox_thaw(struct sandbox *sandbox);

@@ -21,7 +21,7 @@ enum {
 
 static void on_event(struct port *port);
 
-/* The tree holds pointers to the sandboxes' ids. */
+/* The tree holds pointers to the sandboxes' places, since two have the same id during a rollback. */
 static int compare_ids(const void *left, const void *right)
 {
         return strcmp(left, right);
@@ -30,7 +30,7 @@ static int compare_ids(const void *left, const void *right)
 struct sandbox *egress_find(const struct egress *egress, const char *id)
 {
         char **found = tfind(id, &egress->sandboxes, compare_ids);
-        return found ? CONTAINER_OF(*found, struct sandbox, id) : NULL;
+        return found ? CONTAINER_OF(*found, struct sandbox, place) : NULL;
 }
 
 static int send_socket(struct sandbox *sandbox, int namespace_fd, bool is_dns)
@@ -43,7 +43,7 @@ static int send_socket(struct sandbox *sandbox, int namespace_fd, bool is_dns)
 
         port_attach(port, &fd, 1);
         size_t mark = frame_begin(&port->out, EGRESS_ATTACH, 0, 1);
-        frame_put_text(&port->out, "sandbox", sandbox->id);
+        frame_put_text(&port->out, "sandbox", sandbox->place);
         frame_put_number(&port->out, "owner", sandbox->blueprint.owner->uid);
         frame_put_number(&port->out, "dns", is_dns);
         frame_end(&port->out, mark);
@@ -60,7 +60,7 @@ int egress_attach(struct sandbox *sandbox, struct error *err)
 
         if (!needs_dns && !needs_proxy)
                 return 0;
-        if (!tsearch(sandbox->id, &egress->sandboxes, compare_ids))
+        if (!tsearch(sandbox->place, &egress->sandboxes, compare_ids))
                 return error_errno(err, ENOMEM, "give the sandbox its network");
         if (!port_is_open(&egress->port))
                 return 0;
@@ -78,10 +78,10 @@ int egress_attach(struct sandbox *sandbox, struct error *err)
 void egress_detach(struct sandbox *sandbox)
 {
         struct egress *egress = &sandbox->server->egress;
-        if (!tdelete(sandbox->id, &egress->sandboxes, compare_ids) || !port_is_open(&egress->port))
+        if (!tdelete(sandbox->place, &egress->sandboxes, compare_ids) || !port_is_open(&egress->port))
                 return;
         size_t mark = frame_begin(&egress->port.out, EGRESS_DETACH, 0, 0);
-        frame_put_text(&egress->port.out, "sandbox", sandbox->id);
+        frame_put_text(&egress->port.out, "sandbox", sandbox->place);
         frame_end(&egress->port.out, mark);
         port_flush(&egress->port);
 }
@@ -126,7 +126,7 @@ static void restart(struct timer *timer)
                 return;
         }
         TAILQ_FOREACH(sandbox, &server->sandboxes, link)
-                if (egress_find(&server->egress, sandbox->id) && egress_attach(sandbox, &err) < 0)
+                if (egress_find(&server->egress, sandbox->place) && egress_attach(sandbox, &err) < 0)
                         log_warning("sandbox %s: %s", sandbox->id, err.message);
 }
 

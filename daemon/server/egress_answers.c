@@ -6,6 +6,7 @@
 
 #include "base/io.h"
 #include "base/log.h"
+#include "sandbox/site.h"
 #include "server/audit.h"
 #include "server/gate.h"
 #include "server/network.h"
@@ -143,7 +144,7 @@ static int count_request(const struct sandbox *sandbox, const cJSON *gateway, st
 
         if (most == 0)
                 return 0;
-        FORMAT(path, "%s/gateway-%s", sandbox->id, gateway->string);
+        FORMAT(path, "%s/" SANDBOX_GATEWAY_PREFIX "%s", sandbox->place, gateway->string);
         AUTO_CLOSE int fd = openat(sandbox->server->sandboxes_fd, path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
         if (fd < 0 || fstat(fd, &status) < 0 || (status.st_size < most && ftruncate(fd, status.st_size + 1) < 0))
                 return error_errno(err, errno, "count the request");

@@ -129,13 +129,29 @@ static void on_call_decided(void *context, const struct error *refusal)
 
         call->cancel = NULL;
         struct sandbox *sandbox = refusal ? NULL : registry_find(call, &err);
-        if (!sandbox || begin(call, sandbox, &err) < 0)
+        if (!sandbox || (call->proceed ? call->proceed(call, &err) : begin(call, sandbox, &err)) < 0)
                 call_fail(call, refusal ? refusal : &err);
 }
 
 static void cancel_waiting_call(struct call *call)
 {
         approval_withdraw(call->context);
+}
+
+/* For a ruling that does not allow the call. */
+static int stop_call(struct call *call, struct sandbox *sandbox, struct ruling ruling, struct error *err)
+{
+        if (ruling.verdict == VERDICT_DENY) {
+                cJSON *details = cJSON_CreateObject();
+                json_set_text(details, "method", call->method->name);
+                return deny(sandbox, ruling.rule, details, err);
+        }
+        struct question question = {
+                .sandbox = sandbox, .rule = ruling.rule, .done = on_call_decided, .context = call
+        };
+        call->context = approval_ask_for_call(call, &question, err);
+        call->cancel = call->context ? cancel_waiting_call : NULL;
+        return call->context ? 0 : -EDQUOT;
 }
 
 int gate_pass(struct call *call, struct sandbox *sandbox, struct error *err)
@@ -149,20 +165,21 @@ int gate_pass(struct call *call, struct sandbox *sandbox, struct error *err)
         struct ruling ruling = judge_call(call, rules);
         if (ruling.verdict == VERDICT_ALLOW)
                 return begin(call, sandbox, err);
-        if (ruling.verdict == VERDICT_DENY) {
-                cJSON *details = cJSON_CreateObject();
-                json_set_text(details, "method", call->method->name);
-                return deny(sandbox, ruling.rule, details, err);
-        }
-        if (call->method->guest->tool == TOOL_SUBMIT)
+        if (ruling.verdict == VERDICT_ASK && call->method->guest->tool == TOOL_SUBMIT)
                 return review_start(call, sandbox, ruling.rule, err);
+        return stop_call(call, sandbox, ruling, err);
+}
 
-        struct question question = {
-                .sandbox = sandbox, .rule = ruling.rule, .done = on_call_decided, .context = call
-        };
-        call->context = approval_ask_for_call(call, &question, err);
-        call->cancel = call->context ? cancel_waiting_call : NULL;
-        return call->context ? 0 : -EDQUOT;
+int gate_pass_tree(struct call *call, struct sandbox *sandbox, enum action_kind kind, const char *path,
+                   struct error *err)
+{
+        struct ruling ruling = { VERDICT_ALLOW };
+        const cJSON *rules = NULL;
+
+        if (sandbox_check_alive(sandbox, err) < 0 || find_rules(sandbox, &rules, err) < 0)
+                return -EINVAL;
+        judge_path(&ruling, rules, kind, path, true);
+        return ruling.verdict == VERDICT_ALLOW ? call->proceed(call, err) : stop_call(call, sandbox, ruling, err);
 }
 
 bool gate_has_host_rules(const struct sandbox *sandbox)

@@ -7,6 +7,10 @@
 /* Begins the call's task now or once it is approved, or refuses it. */
 int gate_pass(struct call *call, struct sandbox *sandbox, struct error *err);
 
+/* The same for a call that is no task, and reads or writes all beneath `path`. It goes on with `call->proceed`. */
+int gate_pass_tree(struct call *call, struct sandbox *sandbox, enum action_kind kind, const char *path,
+                   struct error *err);
+
 /* Only reads files, by what the method table says. */
 bool gate_is_reading(const struct call *call);
 

@@ -48,6 +48,7 @@ server = declare_dependency(
       'record.c',
       'registry.c',
       'review.c',
+      'rollback.c',
       'sandbox.c',
       'secrets.c',
       'server.c',

@@ -11,6 +11,7 @@
 #include "server/fork.h"
 #include "server/images.h"
 #include "server/registry.h"
+#include "server/rollback.h"
 #include "server/status.h"
 #include "server/streams.h"
 #include "server/task.h"
@@ -82,6 +83,7 @@ static const struct method daemon_methods[] = {
         { "fork", method_fork,
           FIELDS(PARAM_SANDBOX, { "count", SCHEMA_INTEGER, .min = 1, .max = LIMIT_FORK_COUNT },
                  { "name", SCHEMA_NAME }) },
+        { "rollback", method_rollback, FIELDS(PARAM_SANDBOX, PARAM_NAME("snapshot")) },
         { "pause", method_pause, FIELDS(PARAM_SANDBOX) },
         { "resume", method_resume, FIELDS(PARAM_SANDBOX) },
         { "commit", method_commit, FIELDS(PARAM_SANDBOX, PARAM_NAME("name")), .root_only = true },

@@ -9,13 +9,14 @@
 #include "base/log.h"
 #include "sandbox/site.h"
 #include "server/registry.h"
-#include "server/secrets.h"
 
 int record_print(const struct sandbox *sandbox, const cJSON *params, struct buffer *out, struct error *err)
 {
         const struct blueprint *blueprint = &sandbox->blueprint;
         AUTO_JSON cJSON *json = cJSON_CreateObject();
 
+        json_set_text(json, "id", sandbox->id);
+        json_set_integer(json, "rollbacks", sandbox->rollbacks);
         json_set_text(json, "name", sandbox->name);
         json_set_integer(json, "owner", blueprint->owner->uid);
         cJSON_AddNumberToObject(json, "created", sandbox->created);
@@ -52,7 +53,9 @@ static struct sandbox *read_record(struct server *server, const char *id, const 
         struct sandbox *sandbox = blueprint.owner ? sandbox_new(server, &blueprint, id) : NULL;
         if (!sandbox)
                 return NULL;
+        FORMAT(sandbox->id, "%s", json_text(json, "id", id));
         FORMAT(sandbox->name, "%s", json_text(json, "name", id));
+        sandbox->rollbacks = json_integer(json, "rollbacks", 0);
         sandbox->created = json_number(json, "created", 0);
         return sandbox;
 }
@@ -72,7 +75,7 @@ static void resume(struct sandbox *sandbox, int folder_fd, int control_fd, const
         if (readlinkat(folder_fd, "ids", first_id, sizeof(first_id) - 1) > 0)
                 sandbox->first_host_id = strtoul(first_id, NULL, 10);
         sandbox->mounts = cJSON_Duplicate(json_get(record, "mounts"), true);
-        secrets_collect(&sandbox->secrets, json_get(record, "secrets"));
+        sandbox_keep_variables(sandbox, record);
         sandbox_resume(sandbox, control_fd);
 }
 
@@ -97,6 +100,14 @@ static int recover_named(struct server *server, const char *id, int folder_fd, c
         struct sandbox *sandbox = read_record(server, id, record, layers);
         if (!sandbox)
                 return error_errno(err, ENOMEM, "take up sandbox %s", id);
+        /* The last daemon died before it had removed what a rollback replaced. */
+        struct sandbox *twin = registry_find_by_id(server, sandbox->id);
+        if (twin && twin->rollbacks > sandbox->rollbacks) {
+                sandbox_destroy(sandbox, NULL);
+                return 0;
+        }
+        if (twin)
+                sandbox_destroy(twin, NULL);
         /* The last daemon died between giving the name away and removing its earlier holder. */
         if (registry_free_name(server, sandbox->blueprint.owner, sandbox->name, err) < 0)
                 FORMAT(sandbox->name, "recovered-%s", id);

@@ -70,6 +70,21 @@ void registry_release(struct sandbox *sandbox)
         sandbox->server->metrics.claimed -= is_live(sandbox);
 }
 
+void registry_replace(struct sandbox *old, struct sandbox *successor)
+{
+        *(struct sandbox **)tfind(old, &old->server->sandboxes_by_id, compare_ids) = successor;
+        if (old->name[0])
+                *(struct sandbox **)tfind(old, &old->server->sandboxes_by_name, compare_names) = successor;
+        successor->connection = TAKE_PTR(old->connection);
+        if (successor->connection) {
+                LIST_INSERT_AFTER(old, successor, connection_link);
+                LIST_REMOVE(old, connection_link);
+        }
+        successor->claimed = TAKE_VALUE(old->claimed, false);
+        TAILQ_REMOVE(&old->server->sandboxes, successor, link);
+        TAILQ_INSERT_BEFORE(old, successor, link);
+}
+
 void registry_note_end(struct sandbox *sandbox)
 {
         if (!sandbox->claimed)
@@ -131,21 +146,17 @@ static bool may_see(const struct call *call, const struct sandbox *sandbox)
         return sandbox->claimed && (call->user->uid == 0 || call->user == sandbox->blueprint.owner);
 }
 
-static struct sandbox *find_among_users(const struct server *server, const char *name, struct error *err)
+/* A name never stands for another user's sandbox, or they could plant one for root to use. */
+static void point_to_namesake(const struct server *server, const char *name, struct error *err)
 {
-        struct sandbox *found = NULL;
         struct user *user;
-
         LIST_FOREACH(user, &server->users, link) {
-                struct sandbox *theirs = find_by_name(server, user, name);
-                if (theirs && found) {
-                        error_format(err, ERR_INVALID_PARAMS, "several users have a sandbox called '%s'; give its id",
-                                     name);
-                        return NULL;
-                }
-                found = theirs ? theirs : found;
+                const struct sandbox *theirs = find_by_name(server, user, name);
+                if (theirs)
+                        error_format(err, ERR_NOT_FOUND,
+                                     "root has no sandbox '%s'; give another user's by its id, such as %s of uid %u",
+                                     name, theirs->id, user->uid);
         }
-        return found;
 }
 
 struct sandbox *registry_find(const struct call *call, struct error *err)
@@ -158,7 +169,9 @@ struct sandbox *registry_find(const struct call *call, struct error *err)
 
         /* Another user's sandbox gets the same answer as none. */
         error_format(err, ERR_NOT_FOUND, "no sandbox '%.100s'; see 'sbxctl list'", key);
-        return call->user->uid == 0 ? find_among_users(call->server, key, err) : NULL;
+        if (call->user->uid == 0)
+                point_to_namesake(call->server, key, err);
+        return NULL;
 }
 
 int method_destroy(struct call *call, struct error *err)

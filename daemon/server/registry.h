@@ -7,6 +7,9 @@
 int registry_claim(struct sandbox *sandbox, struct connection *connection, struct error *err);
 void registry_release(struct sandbox *sandbox);
 
+/* Moves the claim from a live sandbox to another with the same id, name and owner. */
+void registry_replace(struct sandbox *old, struct sandbox *successor);
+
 /* Fails if a live sandbox has the name. An ended one gives it up. */
 int registry_free_name(struct server *server, struct user *owner, const char *name, struct error *err);
 

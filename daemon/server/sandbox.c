@@ -22,7 +22,7 @@ static job_done on_built;
 
 struct cgroup sandbox_cgroup(const struct sandbox *sandbox)
 {
-        return cgroup_of(&sandbox->server->cgroups, sandbox->blueprint.owner->uid, sandbox->id);
+        return cgroup_of(&sandbox->server->cgroups, sandbox->blueprint.owner->uid, sandbox->place);
 }
 
 struct sandbox *sandbox_new(struct server *server, const struct blueprint *blueprint, const char *id)
@@ -38,6 +38,7 @@ struct sandbox *sandbox_new(struct server *server, const struct blueprint *bluep
                 FORMAT(sandbox->id, "%s", id);
         else
                 random_id(sandbox->id);
+        FORMAT(sandbox->place, "%s", sandbox->id);
         TAILQ_INSERT_TAIL(&server->sandboxes, sandbox, link);
         server->metrics.sandboxes++;
         return sandbox;
@@ -59,6 +60,7 @@ void sandbox_abandon(struct sandbox *sandbox)
         sandbox->server->metrics.sandboxes -= sandbox->state != SANDBOX_ENDED;
         layer_release(&sandbox->blueprint.layers);
         cJSON_Delete(sandbox->mounts);
+        cJSON_Delete(sandbox->variables);
         cJSON_Delete(sandbox->approved_hosts);
         buffer_free(&sandbox->secrets);
         free(sandbox->end_reason);
@@ -113,7 +115,7 @@ static void on_torn_down(void *context, struct fields result, const struct error
 
 static void tear_down(struct sandbox *sandbox)
 {
-        frame_put_text(&sandbox->job.fields, "id", sandbox->id);
+        frame_put_text(&sandbox->job.fields, "id", sandbox->place);
         submit_job(sandbox, &sandbox->server->janitors, sandbox->keep_files ? JOB_STOP : JOB_TEARDOWN, on_torn_down);
 }
 
@@ -398,7 +400,7 @@ int sandbox_start(struct sandbox *sandbox, const struct sandbox_spec *spec, int 
                 return error_errno(err, r, "make the sandbox's socket");
 
         struct sandbox_spec whole = *spec;
-        whole.id = sandbox->id;
+        whole.id = sandbox->place;
         whole.owner = blueprint->owner->uid;
         whole.owner_memory_bytes = blueprint->owner->quota->memory_bytes;
         whole.owner_pids = blueprint->owner->quota->pids;
@@ -418,17 +420,27 @@ int sandbox_start(struct sandbox *sandbox, const struct sandbox_spec *spec, int 
         return 0;
 }
 
-void sandbox_configure(struct sandbox *sandbox, const cJSON *settings)
+bool sandbox_keep_variables(struct sandbox *sandbox, const cJSON *settings)
 {
         const cJSON *env = json_get(settings, "env");
         const cJSON *secrets = json_get(settings, "secrets");
 
         if (cJSON_GetArraySize(env) + cJSON_GetArraySize(secrets) == 0)
-                return;
+                return false;
         secrets_collect(&sandbox->secrets, secrets);
+        sandbox->variables = cJSON_CreateObject();
+        json_set(sandbox->variables, "env", cJSON_Duplicate(env, true));
+        json_set(sandbox->variables, "secrets", cJSON_Duplicate(secrets, true));
+        return true;
+}
+
+void sandbox_configure(struct sandbox *sandbox, const cJSON *settings)
+{
+        if (!sandbox_keep_variables(sandbox, settings))
+                return;
         size_t mark = frame_begin(&sandbox->port.out, GUEST_CONFIGURE, 0, 0);
-        translate_env("env", env, &sandbox->port.out);
-        translate_env("secrets", secrets, &sandbox->port.out);
+        translate_env("env", json_get(settings, "env"), &sandbox->port.out);
+        translate_env("secrets", json_get(settings, "secrets"), &sandbox->port.out);
         frame_end(&sandbox->port.out, mark);
         port_flush(&sandbox->port);
 }

@@ -39,9 +39,12 @@ struct sandbox {
         TAILQ_ENTRY(sandbox) link;
         struct server *server;
         char id[RANDOM_ID_SIZE];
+        char place[RANDOM_ID_SIZE]; /* names its folder and cgroup; the same as `id` until a rollback */
+        int64_t rollbacks;
         char name[LIMIT_NAME_BYTES + 1]; /* empty if unnamed */
         struct blueprint blueprint;
         cJSON *mounts;
+        cJSON *variables;      /* `env` and `secrets` as they were given, or NULL */
         struct buffer secrets; /* for base/mask.h */
         uid_t first_host_id;
         double created; /* seconds since 1970 */
@@ -89,7 +92,10 @@ void sandbox_resume(struct sandbox *sandbox, int control_fd);
 /* Answers its creator, now if it is running, else when it is. */
 void sandbox_hand_over(struct sandbox *sandbox, struct call *creator);
 
-/* Sends `env` and `secrets`, from a create's checked parameters or a record. */
+/* Keeps `env` and `secrets`, from a create's checked parameters or a record. Returns whether there are any. */
+bool sandbox_keep_variables(struct sandbox *sandbox, const cJSON *settings);
+
+/* Keeps them, and sends them to init. */
 void sandbox_configure(struct sandbox *sandbox, const cJSON *settings);
 
 /* Fails its calls and has it torn down. The reason continues "sandbox X has ended: ". */

@@ -109,6 +109,7 @@ static int write_fresh(const struct snapshot *snapshot)
         cJSON_AddNumberToObject(json, "expires", snapshot->expires);
         json_set_text(json, "image", snapshot->image);
         json_set_text(json, "digest", snapshot->digest);
+        json_set_text(json, "source", snapshot->source);
         json_set_text(json, "profile", snapshot->profile);
         json_set(json, "layers", layers_to_json(snapshot->layers));
         json_set_text(json, "boot", records.boot);
@@ -172,6 +173,7 @@ static int take_up(struct server *server, const char *id, const cJSON *json, boo
         FORMAT(model.name, "%s", json_text(json, "name", ""));
         FORMAT(model.image, "%s", json_text(json, "image", ""));
         FORMAT(model.digest, "%s", json_text(json, "digest", ""));
+        FORMAT(model.source, "%s", json_text(json, "source", ""));
         FORMAT(model.profile, "%s", json_text(json, "profile", DEFAULT_PROFILE));
         return model.owner && snapshot_add(&model) ? 0 : error_errno(err, ENOMEM, "take it up");
 }

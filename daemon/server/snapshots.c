@@ -85,23 +85,20 @@ struct snapshot *snapshot_find(const struct call *call, struct error *err)
 {
         const char *key = json_text(call->params, "snapshot", "");
         struct snapshot *snapshot;
-        struct snapshot *found = NULL;
-        size_t count = 0;
 
-        TAILQ_FOREACH_REVERSE(snapshot, &call->server->snapshots, snapshot_list, link) {
-                if (!may_see(call, snapshot) || (strcmp(snapshot->id, key) != 0 && strcmp(snapshot->name, key) != 0))
-                        continue;
-                if (snapshot->owner == call->user)
-                        return snapshot;
-                found = snapshot;
-                count++;
-        }
         /* Another user's snapshot gets the same answer as none. */
-        if (count == 0)
-                error_format(err, ERR_NOT_FOUND, "no snapshot '%.100s'; see 'sbxctl snapshot list'", key);
-        else if (count > 1)
-                error_format(err, ERR_INVALID_PARAMS, "several users have a snapshot called '%s'; give its id", key);
-        return count == 1 ? found : NULL;
+        error_format(err, ERR_NOT_FOUND, "no snapshot '%.100s'; see 'sbxctl snapshot list'", key);
+        TAILQ_FOREACH_REVERSE(snapshot, &call->server->snapshots, snapshot_list, link) {
+                bool has_name = strcmp(snapshot->name, key) == 0;
+                if (has_name ? snapshot->owner == call->user
+                             : may_see(call, snapshot) && strcmp(snapshot->id, key) == 0)
+                        return snapshot;
+                if (has_name && may_see(call, snapshot))
+                        error_format(err, ERR_NOT_FOUND,
+                                     "root has no snapshot '%s'; give another user's by its id, such as %s of uid %u",
+                                     key, snapshot->id, snapshot->owner->uid);
+        }
+        return NULL;
 }
 
 cJSON *snapshot_describe(const struct snapshot *snapshot)

@@ -14,7 +14,8 @@ struct snapshot {
         struct user *owner;
         char image[LIMIT_NAME_BYTES + 1];
         char digest[DIGEST_SIZE];
-        char profile[LIMIT_NAME_BYTES + 1]; /* of the sandbox that it was taken from */
+        char source[RANDOM_ID_SIZE];        /* the sandbox that it was taken from */
+        char profile[LIMIT_NAME_BYTES + 1]; /* of that sandbox */
         struct layer *layers;
         double created;
         double expires;                      /* 0 for never */

@@ -35,7 +35,7 @@ static int64_t count_disk_bytes(const struct call *call)
         TAILQ_FOREACH(sandbox, &call->server->sandboxes, link) {
                 char path[NAME_MAX];
                 struct stat status;
-                FORMAT(path, "%s/disk", sandbox->id);
+                FORMAT(path, "%s/disk", sandbox->place);
                 if ((call->user->uid == 0 || call->user == sandbox->blueprint.owner) &&
                     fstatat(call->server->sandboxes_fd, path, &status, AT_SYMLINK_NOFOLLOW) == 0)
                         bytes += status.st_blocks * S_BLKSIZE;

@@ -48,7 +48,7 @@ REACHING = {
 # These take a sandbox, but neither run anything in it nor show its files.
 OUTSIDE = {"destroy", "inspect", "stats", "pause", "resume"}
 # These copy its files, but only to where the same rules hold, or at root's word.
-COPYING = {"snapshot", "fork", "commit"}
+COPYING = {"snapshot", "fork", "commit", "rollback"}
 
 
 @pytest.fixture

@@ -73,6 +73,13 @@ def test_rules_on_hosts_are_refused_rather_than_ignored(lab, start_daemon):
         start_daemon("--pool", "0", profiles={"net": profile}, **lab.options()).connect().create(profile="net")
 
 
+def test_a_sandbox_keeps_its_route_and_dns_across_a_rollback(nat_daemon, lab):
+    box = nat_daemon.connect().create(profile="nat")
+    box.call("rollback", snapshot=box.call("snapshot")["snapshot"])
+    box.run(f"{FETCH} http://origin.test/")
+    wait_until(lambda: len(pairs(lab)) == 1, "the old veth pair to vanish")
+
+
 def test_a_named_sandbox_keeps_its_route_and_dns_across_a_restart(nat_daemon):
     nat_daemon.connect().create(profile="nat", name="kept")
     nat_daemon.stop(signal.SIGKILL)

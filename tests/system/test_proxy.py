@@ -368,6 +368,14 @@ def test_a_gateways_cap_is_for_each_sandbox_and_outlives_the_daemon(start, scrat
     assert python(daemon.connect().create(profile="net"), twice)[1][0] == 200
 
 
+def test_a_rollback_keeps_the_gateway_and_its_count(start, scratch):
+    box = start(gated(scratch, "http://127.0.0.1:8080", max_requests=2)).connect().create(profile="net")
+    snapshot = box.call("snapshot")["snapshot"]
+    for expected in (200, 200, 403):
+        assert python(box, "result = get(os.environ['MODEL_URL'])[0]") == expected
+        box.call("rollback", snapshot=snapshot)
+
+
 def test_create_fails_when_a_gateways_secret_is_unusable(start, scratch):
     client = start(gated(scratch)).connect()
     (scratch / "secret").write_text("two\nlines\n")

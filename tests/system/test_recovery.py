@@ -37,11 +37,14 @@ def work(client, tar, first, acknowledged):
         if first == "import" or number > 0:
             client.import_image(name, tar)
             acknowledged["images"].add(name)
-        sandbox = client.create(name=name)
+        sandbox = client.create(name=name, secrets={"TOKEN": "hunter2"})
         acknowledged["sandboxes"].add(name)
-        sandbox.run(f"echo {name} >mark")
+        sandbox.run(f"echo {name} >mark; export MARK={name}")
         sandbox.call("snapshot", name=name)
         acknowledged["snapshots"].add(name)
+        sandbox.run("echo later >later; export LATER=1")
+        sandbox.call("rollback", snapshot=name)
+        acknowledged["rolled_back"].add(name)
         if number % 2 == 0:
             acknowledged["sandboxes"].remove(name)
             sandbox.destroy()
@@ -50,6 +53,7 @@ def work(client, tar, first, acknowledged):
 
 def check_and_clear(client, acknowledged):
     sandboxes = names(client, "list", "sandboxes")
+    assert not any(name.startswith("recovered") for name in sandboxes)
     snapshots = names(client, "snapshot_list", "snapshots")
     images = names(client, "image_list", "images")
     assert sandboxes >= acknowledged["sandboxes"]
@@ -58,7 +62,10 @@ def check_and_clear(client, acknowledged):
     assert images >= acknowledged["images"]
 
     for name in sandboxes:
-        Sandbox(client, name).run(f"grep -q {name} mark" if name in snapshots else "true")
+        sandbox = Sandbox(client, name)
+        if name in snapshots:
+            assert sandbox.run('cat mark; echo "$MARK ${#TOKEN}"') == f"{name}\n{name} 7\n"
+        sandbox.run('test ! -e later -a -z "$LATER"' if name in acknowledged["rolled_back"] else "true")
         client.call("destroy", sandbox=name)
     for name in snapshots:
         copy = Sandbox(client, client.call("create", snapshot=name)["sandbox"])
@@ -111,7 +118,7 @@ def is_empty(daemon):
 def test_a_killed_daemon_loses_nothing_acknowledged_and_leaves_nothing_half_made(small_daemon, scratch):
     daemon, tar, chance = small_daemon, make_tar(scratch / "image.tar", "whole"), random.Random(7)
     for _ in range(CRASHES):
-        acknowledged = {kind: set() for kind in ("sandboxes", "destroyed", "snapshots", "images")}
+        acknowledged = {kind: set() for kind in ("sandboxes", "destroyed", "snapshots", "rolled_back", "images")}
         client = daemon.connect()
         killer = threading.Timer(chance.uniform(0, 0.5) ** 2, daemon.process.kill)
         killer.start()

@@ -184,7 +184,7 @@ def test_snapshots_have_names_and_owners(daemon):
             bob.call(method, **params)
     with refused("not_found"):
         bob.call("snapshot", sandbox=sandbox.id)
-    start_from(root, "ready")
+    start_from(root, snapshot)
     alice.call("snapshot_remove", snapshot="ready")
     assert listed(root) == []
 

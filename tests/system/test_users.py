@@ -28,12 +28,21 @@ def test_a_sandbox_answers_only_to_its_owner_and_root(daemon):
             with refused("not_found"):
                 ben.call(method, sandbox=key, **params)
     assert Sandbox(daemon.connect(ANN), "work").run("cat who") == "ann\n"
-    assert Sandbox(root, "work").run("cat who") == "ann\n"
+    assert Sandbox(root, hers.id).run("cat who") == "ann\n"
     assert [entry["owner"] for entry in root.call("list")["sandboxes"]] == [ANN]
 
     assert ben.create(name="work").id != hers.id
-    with refused("invalid_params", "several users"):
-        Sandbox(root, "work").bash("true")
+
+
+def test_a_member_cannot_plant_a_name_for_root(daemon):
+    root, planted = daemon.connect(User(0, 0)), daemon.connect(ANN).create(name="work")
+    snapshot = planted.call("snapshot", name="ready")["snapshot"]
+    with refused("not_found", f"{planted.id} of uid {ANN}"):
+        Sandbox(root, "work").write("key", "root's own")
+    with refused("not_found", f"{snapshot} of uid {ANN}"):
+        root.call("create", snapshot="ready")
+    own = root.create(name="work")
+    assert Sandbox(root, "work").call("inspect")["sandbox"] == own.id
 
 
 def test_only_root_changes_images(daemon):

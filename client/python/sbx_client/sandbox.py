@@ -154,6 +154,11 @@ class _Sandbox(Resource):
         saved = yield from self._call("snapshot", name=name, lifetime_s=lifetime_s, temporary=temporary)
         return build(results.Snapshot, saved)
 
+    @operation
+    def rollback(self, snapshot: str | results.Snapshot) -> Steps[None]:
+        """Replaces the files and the shell's state with a snapshot's, and ends all processes."""
+        yield from self._call("rollback", snapshot=snapshot if isinstance(snapshot, str) else snapshot.snapshot)
+
     def _fork(self, count: int) -> Steps[list[Self]]:
         details = yield from self._call("inspect")
         snapshot = (yield from self._call("snapshot", temporary=True))["snapshot"]
