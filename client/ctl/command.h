@@ -36,6 +36,8 @@
         ROW(mcp) \
         ROW(image_build) \
         ROW(image_import) \
+        ROW(image_export) \
+        ROW(image_digest) \
         ROW(image_list) \
         ROW(image_remove) \
         ROW(policy_list) \

@@ -19,6 +19,7 @@ sbxctl = executable(
     'forward.c',
     'help.c',
     'image.c',
+    'image_export.c',
     'info.c',
     'invocation.c',
     'job.c',

@@ -294,7 +294,7 @@ cJSON *session_run(struct sbx *sbx, const char *method, cJSON *params, const str
                 session.captured[stream].limit = LIMIT_OUTPUT_BYTES;
                 session.relays[stream] = (struct relay){
                         .socket_fd = -1,
-                        .local_fd = stream == SBX_STDOUT ? STDOUT_FILENO : STDERR_FILENO,
+                        .local_fd = stream == SBX_STDOUT ? options->output_fd ?: STDOUT_FILENO : STDERR_FILENO,
                         .capture = options->captures ? &session.captured[stream] : NULL,
                 };
         }

@@ -5,7 +5,8 @@
 #include "lib/sbx.h"
 
 struct session_options {
-        int input_fd; /* -1 gives the call an empty input */
+        int input_fd;  /* -1 gives the call an empty input */
+        int output_fd; /* takes the place of stdout, unless 0 */
 
         /* Otherwise a signal cancels the call, and then takes its usual effect on this program. */
         bool forwards_signals;

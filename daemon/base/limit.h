@@ -76,6 +76,7 @@
 /* Images */
 #define LIMIT_IMAGE_BYTES (256 * GIB)
 #define LIMIT_IMAGE_ENTRIES 10000000
+#define LIMIT_IMAGE_TRANSFER_S 1800 /* of a member's import or export */
 
 /* Snapshots */
 #define LIMIT_LAYERS 64 /* under one sandbox */

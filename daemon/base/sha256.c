@@ -3,19 +3,29 @@
 
 #include "base/sha256.h"
 
-#include <openssl/sha.h>
+#include "base/hex.h"
+
+void sha256_start(struct sha256 *hash)
+{
+        SHA256_Init(&hash->context);
+}
+
+void sha256_add(struct sha256 *hash, const void *data, size_t size)
+{
+        SHA256_Update(&hash->context, data, size);
+}
+
+void sha256_finish(struct sha256 *hash, char hex[SHA256_HEX_SIZE])
+{
+        unsigned char digest[SHA256_DIGEST_LENGTH];
+        SHA256_Final(digest, &hash->context);
+        hex_encode(digest, sizeof(digest), hex);
+}
 
 void sha256_hex(const void *data, size_t size, char hex[SHA256_HEX_SIZE])
 {
-        unsigned char digest[SHA256_DIGEST_LENGTH];
-        SHA256_CTX context;
-
-        SHA256_Init(&context);
-        SHA256_Update(&context, data, size);
-        SHA256_Final(digest, &context);
-        for (size_t i = 0; i < sizeof(digest); i++) {
-                hex[2 * i] = "0123456789abcdef"[digest[i] >> 4];
-                hex[2 * i + 1] = "0123456789abcdef"[digest[i] & 15];
-        }
-        hex[SHA256_HEX_SIZE - 1] = '\0';
+        struct sha256 hash;
+        sha256_start(&hash);
+        sha256_add(&hash, data, size);
+        sha256_finish(&hash, hex);
 }

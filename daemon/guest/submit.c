@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/fs.h"
+#include "base/hex.h"
 #include "base/io.h"
 #include "base/limit.h"
 #include "base/utf8.h"
@@ -78,8 +79,7 @@ static bool put_file(struct buffer *result, int top_fd, const char *path, int64_
         *allowance -= size;
 
         char hex[2 * sizeof(digest.bytes) + 1];
-        for (size_t i = 0; i < sizeof(digest.bytes); i++)
-                format_into(hex + 2 * i, 3, "%02x", digest.bytes[i]);
+        hex_encode(digest.bytes, sizeof(digest.bytes), hex);
         size_t mark = frame_begin_record(result, "files");
         frame_put_text(result, "path", path);
         frame_put_number(result, "size", size);

@@ -5,10 +5,13 @@ image_copy = declare_dependency(
   dependencies: [base, libcap, libseccomp],
 )
 
+libarchive = dependency('libarchive')
+image_pack = declare_dependency(sources: files('confine.c', 'pack.c'), dependencies: [base, libarchive, libcap, libseccomp])
+
 executable(
   'sbx-unpack',
   files('confine.c', 'unpack.c', 'unpack_confine.c', 'unpack_main.c'),
-  dependencies: [wire, dependency('libarchive'), libcap, libcrypto, libseccomp],
+  dependencies: [wire, libarchive, libcap, libseccomp],
   install: true,
   install_dir: helper_dir,
 )

@@ -111,14 +111,18 @@ int store_layer_path(const struct store *store, const char *name, char path[PATH
         return r < 0 ? error_errno(err, r, "name layer %s", name) : 0;
 }
 
-cJSON *image_to_json(const struct image *image)
+void json_set_digest(cJSON *object, const char *key, const char *hex)
 {
         char digest[sizeof(DIGEST_PREFIX) + DIGEST_SIZE];
-        FORMAT(digest, DIGEST_PREFIX "%s", image->digest);
+        FORMAT(digest, DIGEST_PREFIX "%s", hex);
+        json_set_text(object, key, digest);
+}
 
+cJSON *image_to_json(const struct image *image)
+{
         cJSON *json = cJSON_CreateObject();
         json_set_text(json, "name", image->name);
-        json_set_text(json, "digest", digest);
+        json_set_digest(json, "digest", image->digest);
         json_set_integer(json, "size_bytes", image->size_bytes);
         json_set_integer(json, "created", image->created);
         cJSON *layers = cJSON_AddArrayToObject(json, "layers");

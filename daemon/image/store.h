@@ -47,6 +47,9 @@ int store_layer_path(const struct store *store, const char *name, char path[PATH
 cJSON *store_list(const struct store *store, struct error *err);
 cJSON *image_to_json(const struct image *image);
 
+/* Sets a member to the digest with its prefix. */
+void json_set_digest(cJSON *object, const char *key, const char *hex);
+
 /* Publishes drafts/`draft` as an image of one layer. If its layer exists already, the draft stays, for the caller to
  * remove. */
 int store_commit(const struct store *store, const char *draft, struct image *image, struct error *err);

@@ -2,10 +2,11 @@
 
 #include <archive.h>
 #include <archive_entry.h>
-#include <openssl/evp.h>
 #include <string.h>
 
 #include "base/io.h"
+#include "base/sha256.h"
+#include "image/entry.h"
 
 enum {
         LAST_ID = 65535,
@@ -14,7 +15,7 @@ enum {
 
 struct unpacker {
         int input_fd;
-        EVP_MD_CTX *hash;
+        struct sha256 hash;
         struct archive *reader;
         struct archive *writer;
         struct unpacked *result;
@@ -28,7 +29,7 @@ static la_ssize_t read_block(struct archive *archive, void *context, const void 
         if (size < 0)
                 archive_set_error(archive, errno, "%s", strerror(errno));
         else
-                EVP_DigestUpdate(unpacker->hash, unpacker->block, size);
+                sha256_add(&unpacker->hash, unpacker->block, size);
         *block = unpacker->block;
         return size;
 }
@@ -38,13 +39,6 @@ static int refuse(struct archive *archive, const char *what, struct error *err)
         const char *cause = archive_errno(archive) == ENOSPC ? strerror(ENOSPC) : archive_error_string(archive);
         return error_set(err, archive_errno(archive) == ENOSPC ? ERR_LIMIT_EXCEEDED : ERR_INVALID_PARAMS,
                          "cannot unpack %.500s: %s", what, cause ? cause : "the archive is damaged");
-}
-
-/* Overlay attributes would let a layer redirect or hide files; security labels are the host's business. */
-static bool is_harmless_attribute(const char *name)
-{
-        return strcmp(name, "security.capability") == 0 ||
-               (strncmp(name, "user.", 5) == 0 && strncmp(name, "user.overlay.", 13) != 0);
 }
 
 static int make_harmless(struct archive_entry *entry)
@@ -59,7 +53,7 @@ static int make_harmless(struct archive_entry *entry)
         archive_entry_xattr_clear(entry);
         archive_entry_xattr_reset(original);
         while (archive_entry_xattr_next(original, &name, &value, &size) == ARCHIVE_OK)
-                if (is_harmless_attribute(name))
+                if (attribute_is_harmless(name))
                         archive_entry_xattr_add_entry(entry, name, value, size);
         archive_entry_free(original);
 
@@ -145,11 +139,9 @@ static int finish_digest(struct unpacker *unpacker, struct error *err)
         while ((size = read_block(unpacker->reader, unpacker, &padding)) > 0)
                 continue;
 
-        unsigned char digest[EVP_MAX_MD_SIZE];
-        if (size < 0 || !EVP_DigestFinal_ex(unpacker->hash, digest, NULL))
+        if (size < 0)
                 return error_set(err, ERR_IO, "cannot hash the archive");
-        for (size_t i = 0; i < (DIGEST_SIZE - 1) / 2; i++)
-                format_into(unpacker->result->digest + 2 * i, 3, "%02x", digest[i]);
+        sha256_finish(&unpacker->hash, unpacker->result->digest);
         return 0;
 }
 
@@ -159,11 +151,10 @@ int unpack_archive(int input_fd, struct unpacked *result, struct error *err)
         static struct unpacker unpacker;
         unpacker.input_fd = input_fd;
         unpacker.result = result;
-        unpacker.hash = EVP_MD_CTX_new();
+        sha256_start(&unpacker.hash);
         unpacker.reader = archive_read_new();
         unpacker.writer = archive_write_disk_new();
-        if (!unpacker.hash || !unpacker.reader || !unpacker.writer ||
-            !EVP_DigestInit_ex(unpacker.hash, EVP_sha256(), NULL))
+        if (!unpacker.reader || !unpacker.writer)
                 return error_errno(err, ENOMEM, "start the unpacker");
 
         archive_read_support_format_tar(unpacker.reader);
@@ -174,7 +165,7 @@ int unpack_archive(int input_fd, struct unpacked *result, struct error *err)
         /* Symlinks and absolute names need no option: they resolve inside the chroot, as they will in a sandbox. */
         archive_write_disk_set_options(unpacker.writer, ARCHIVE_EXTRACT_OWNER | ARCHIVE_EXTRACT_PERM |
                                                                 ARCHIVE_EXTRACT_TIME | ARCHIVE_EXTRACT_XATTR |
-                                                                ARCHIVE_EXTRACT_SECURE_NODOTDOT);
+                                                                ARCHIVE_EXTRACT_ACL | ARCHIVE_EXTRACT_SECURE_NODOTDOT);
 
         if (unpack_confine(err) < 0 || unpack_entries(&unpacker, err) < 0)
                 return -EINVAL;

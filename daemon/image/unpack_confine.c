@@ -9,7 +9,7 @@ static const char *const calls[] = {
         "futex",      "geteuid",  "getrandom", "lchown",   "link",          "linkat",    "lseek",      "lsetxattr",
         "lstat",      "madvise",  "mkdir",     "mkdirat",  "mknod",         "mknodat",   "mremap",     "munmap",
         "newfstatat", "open",     "openat",    "read",     "rmdir",         "stat",      "symlink",    "symlinkat",
-        "syncfs",     "umask",    "unlink",    "unlinkat", "utimensat",     "write",     NULL,
+        "setxattr",   "syncfs",   "umask",     "unlink",   "unlinkat",      "utimensat", "write",      NULL,
 };
 
 int unpack_confine(struct error *err)

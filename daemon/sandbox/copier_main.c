@@ -5,7 +5,6 @@
  */
 #include <fcntl.h>
 #include <poll.h>
-#include <sched.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -14,7 +13,6 @@
 #include "base/io.h"
 #include "image/copy.h"
 #include "image/store.h"
-#include "sandbox/mount.h"
 #include "sandbox/site.h"
 #include "sandbox/stack.h"
 #include "sandbox/upper.h"
@@ -159,23 +157,11 @@ static int snapshot(const struct job_request *request, struct buffer *reply, str
         return r;
 }
 
-/* The mounts go into a namespace of this process's own, and so end with it. */
-static int mount_view(const struct stack *stack, struct error *err)
-{
-        AUTO_CLOSE int bench_fd = mount_new("tmpfs", MOUNT_INERT, "mode=700");
-        int r = bench_fd < 0 ? bench_fd : or_errno(unshare(CLONE_NEWNS));
-        if (r == 0)
-                r = mount_attach(bench_fd, AT_FDCWD, "/proc");
-        if (r == 0)
-                r = or_errno(fchdir(bench_fd));
-        return r < 0 ? error_errno(err, r, "make a place for the snapshot's layers") : stack_mount_view(stack, err);
-}
-
 static int flatten(const struct job_request *request, struct buffer *reply, struct error *err)
 {
         struct stack stack;
         stack_read(&stack, request->fields);
-        AUTO_CLOSE int view_fd = mount_view(&stack, err);
+        AUTO_CLOSE int view_fd = stack_enter_bench(err) < 0 ? -1 : stack_mount_view(&stack, err);
         return view_fd < 0 || enter_draft(request, err) < 0 ? -EINVAL : copy_into_draft(request, view_fd, reply, err);
 }
 

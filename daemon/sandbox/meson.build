@@ -38,3 +38,4 @@ executable(
   install_dir: helper_dir,
 )
 executable('sbx-copy', 'copier_main.c', dependencies: [sandbox, image_copy], install: true, install_dir: helper_dir)
+executable('sbx-pack', 'packer_main.c', dependencies: [sandbox, image_pack], install: true, install_dir: helper_dir)

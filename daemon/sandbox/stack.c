@@ -1,6 +1,7 @@
 #include "sandbox/stack.h"
 
 #include <fcntl.h>
+#include <sched.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -42,6 +43,17 @@ int stack_attach(const struct stack *stack, int userns_fd, struct lower_option *
                 end = stpcpy(stpcpy(end, i > 0 ? ":" : ""), name);
         }
         return 0;
+}
+
+int stack_enter_bench(struct error *err)
+{
+        AUTO_CLOSE int bench_fd = mount_new("tmpfs", MOUNT_INERT, "mode=700");
+        int r = bench_fd < 0 ? bench_fd : or_errno(unshare(CLONE_NEWNS));
+        if (r == 0)
+                r = mount_attach(bench_fd, AT_FDCWD, "/proc");
+        if (r == 0)
+                r = or_errno(fchdir(bench_fd));
+        return r < 0 ? error_errno(err, r, "make a place for the layers") : 0;
 }
 
 int stack_mount_view(const struct stack *stack, struct error *err)

@@ -22,5 +22,8 @@ void stack_read(struct stack *stack, struct fields fields);
 /* Mounts the layers in the working folder. With a `userns_fd` other than -1, they are idmapped through it. */
 int stack_attach(const struct stack *stack, int userns_fd, struct lower_option *option, struct error *err);
 
+/* Makes the working folder an empty one, in a mount namespace that ends with this process. Start in the workshop. */
+int stack_enter_bench(struct error *err);
+
 /* A detached, read-only view of the layers together. Leaves mounts in the working folder. */
 int stack_mount_view(const struct stack *stack, struct error *err);

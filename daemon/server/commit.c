@@ -1,23 +1,18 @@
 /* A committed image names the sandbox's layers and one more, so it shares their disk blocks and page cache. */
 #include "server/commit.h"
 
-#include <openssl/sha.h>
-
 #include "base/io.h"
+#include "base/sha256.h"
 #include "server/capture.h"
 #include "server/images.h"
 
 /* The digest is that of the layers' names, each padded with NUL. */
 static void name_layers(struct image *image, const struct layer *top)
 {
-        unsigned char digest[SHA256_DIGEST_LENGTH];
-
         image->layer_count = top->depth;
         for (const struct layer *layer = top; layer; layer = layer->below)
                 format_into(image->layers[layer->depth - 1], DIGEST_SIZE, "%s", layer->name);
-        SHA256((const unsigned char *)image->layers, image->layer_count * DIGEST_SIZE, digest);
-        for (size_t i = 0; i < sizeof(digest); i++)
-                format_into(image->digest + 2 * i, 3, "%02x", digest[i]);
+        sha256_hex(image->layers, image->layer_count * DIGEST_SIZE, image->digest);
 }
 
 static int publish(struct capture *capture, struct error *err)

@@ -54,12 +54,21 @@ static void unqueue(struct job *job)
         close_many(job->fds, TAKE_VALUE(job->fd_count, 0));
 }
 
+static bool must_wait(const struct crew *crew, const struct user *user)
+{
+        for (size_t i = 0; crew->one_for_each_member && user->uid != 0 && i < crew->size; i++)
+                if (crew->members[i].job && crew->members[i].job->user == user)
+                        return true;
+        return false;
+}
+
+/* NULL if none may start. */
 static struct job *next_job(const struct crew *crew)
 {
-        struct job *next = TAILQ_FIRST(&crew->queue);
+        struct job *next = NULL;
         struct job *job;
         TAILQ_FOREACH(job, &crew->queue, link)
-                if (job->user->last_served < next->user->last_served)
+                if ((!next || job->user->last_served < next->user->last_served) && !must_wait(crew, job->user))
                         next = job;
         return next;
 }
@@ -84,12 +93,13 @@ static void assign(struct crew_member *member, struct job *job)
 static int dispatch(struct crew *crew, struct error *err)
 {
         int r = 0;
-        for (size_t i = 0; i < crew->size && !TAILQ_EMPTY(&crew->queue); i++) {
+        for (size_t i = 0; i < crew->size; i++) {
                 struct crew_member *member = &crew->members[i];
-                if (!member->job && (port_is_open(&member->port) || (r = hire(member, err)) == 0))
-                        assign(member, next_job(crew));
+                struct job *job = member->job ? NULL : next_job(crew);
+                if (job && (port_is_open(&member->port) || (r = hire(member, err)) == 0))
+                        assign(member, job);
         }
-        return TAILQ_EMPTY(&crew->queue) ? 0 : r;
+        return r < 0 && next_job(crew) ? r : 0;
 }
 
 static void dispatch_or_fail(struct crew *crew)

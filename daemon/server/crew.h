@@ -40,6 +40,7 @@ struct crew {
         const char *state_path;
         int shared_fds[JOB_FD_END];
         size_t size;
+        bool one_for_each_member; /* only root has several jobs under way at once */
         bool one_job_each;
         struct crew_member members[CREW_MAX];
         TAILQ_HEAD(, job) queue;

@@ -4,6 +4,7 @@
 #include "server/call.h"
 
 int method_image_import(struct call *call, struct error *err);
+int method_image_export(struct call *call, struct error *err);
 int method_image_list(struct call *call, struct error *err);
 int method_image_remove(struct call *call, struct error *err);
 

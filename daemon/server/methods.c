@@ -108,6 +108,7 @@ static const struct method daemon_methods[] = {
         { "audit", method_audit, audit_params, .polls = true },
 
         { "image_import", method_image_import, FIELDS(PARAM_NAME("name"), PARAM_STREAM(true)), .root_only = true },
+        { "image_export", method_image_export, FIELDS(PARAM_NAME("name"), PARAM_STREAM(false)), .root_only = true },
         { "image_remove", method_image_remove, FIELDS(PARAM_NAME("name")), .root_only = true },
         { "image_list", method_image_list, no_params },
         { "policy_list", method_policy_list, no_params },

@@ -24,7 +24,8 @@
 
 enum {
         JANITORS = 4,
-        UNPACKERS = 4,
+        UNPACKERS = 8,
+        PACKERS = 8,
         COPIERS = 4
 };
 
@@ -175,6 +176,10 @@ static int start_crews(struct server *server, struct error *err)
             start_crew(server, &server->janitors, "janitor", INSTALL_HELPERS "/sbx-helper", JANITORS, err) < 0 ||
             start_crew(server, &server->copiers, "copier", INSTALL_HELPERS "/sbx-copy", COPIERS, err) < 0)
                 return -EINVAL;
+        server->packers.one_job_each = true;
+        server->packers.one_for_each_member = server->unpackers.one_for_each_member = true;
+        if (start_crew(server, &server->packers, "packer", INSTALL_HELPERS "/sbx-pack", PACKERS, err) < 0)
+                return -EINVAL;
         return start_crew(server, &server->unpackers, "unpacker", INSTALL_HELPERS "/sbx-unpack", UNPACKERS, err);
 }
 
@@ -216,7 +221,8 @@ int server_open(struct server *server, struct error *err)
 static bool is_done(const struct server *server)
 {
         return server->stopping && crew_is_idle(&server->builders) && crew_is_idle(&server->janitors) &&
-               crew_is_idle(&server->unpackers) && crew_is_idle(&server->linkers) && crew_is_idle(&server->copiers);
+               crew_is_idle(&server->unpackers) && crew_is_idle(&server->packers) && crew_is_idle(&server->linkers) &&
+               crew_is_idle(&server->copiers);
 }
 
 int server_run(struct server *server, struct error *err)
@@ -241,6 +247,7 @@ void server_close(struct server *server)
         crew_stop(&server->builders);
         crew_stop(&server->janitors);
         crew_stop(&server->unpackers);
+        crew_stop(&server->packers);
         crew_stop(&server->linkers);
         loop_close();
         while (wait(NULL) > 0)

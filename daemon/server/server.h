@@ -28,6 +28,7 @@ struct server {
         struct crew builders;
         struct crew janitors;
         struct crew unpackers;
+        struct crew packers;
         struct crew linkers;
         struct egress egress;
         struct mirrors mirrors;

@@ -2,10 +2,12 @@
 
 import os
 import shutil
-from typing import Any, Literal
+from contextlib import nullcontext
+from typing import Any, BinaryIO, Literal
 
 from . import results
 from ._connection import Json, Pool
+from ._replacing import replacing
 from ._steps import Awaiting, Blocking, Resource, Steps, operation
 from ._stream import transfer
 from .results import build
@@ -59,12 +61,27 @@ class _Client(Resource):
         return [build(results.Image, each) for each in (yield from self._call("image_list"))["images"]]
 
     @operation
-    def import_image(self, name: str, tar: HostPath) -> Steps[results.Image]:
-        with open(tar, "rb") as source:
+    def import_image(self, name: str, tar: HostPath | BinaryIO) -> Steps[results.Image]:
+        """From a tar of a root file system, such as export_image() writes: a path, or an open file."""
+        with open(tar, "rb") if isinstance(tar, str | os.PathLike) else nullcontext(tar) as source:
             _, image = yield from transfer(
                 self._pool, "image_import", {"name": name}, lambda stream: shutil.copyfileobj(source, stream)
             )
         return build(results.Image, image)
+
+    @operation
+    def export_image(self, name: str, tar: HostPath | BinaryIO) -> Steps[results.ExportedImage]:
+        """Writes the image as one tar. Importing that gives an image whose `digest` is this `content_digest`."""
+        with replacing(tar) if isinstance(tar, str | os.PathLike) else nullcontext(tar) as sink:
+            _, exported = yield from transfer(
+                self._pool, "image_export", {"name": name}, lambda stream: shutil.copyfileobj(stream, sink)
+            )
+        return build(results.ExportedImage, exported)
+
+    @operation
+    def image_content_digest(self, name: str) -> Steps[str]:
+        """The same on any daemon for an image with the same files. It takes a read of the whole image."""
+        return str((yield from self._call("image_export", name=name))["content_digest"])
 
     @operation
     def remove_image(self, name: str) -> Steps[None]:

@@ -188,7 +188,15 @@ class Image:
     digest: str
     size_bytes: int
     created: float
-    layers: int
+    layers: list[str]
+
+
+@dataclass(slots=True)
+class ExportedImage:
+    name: str
+    digest: str
+    content_digest: str
+    size_bytes: int
 
 
 @dataclass(slots=True)
