@@ -3,7 +3,6 @@
 import hashlib
 import io
 import json
-import tarfile
 
 import pytest
 
@@ -30,7 +29,8 @@ END
 """
 SURVEY = r"""
 find /testbed /moved /etc/apt /etc/issue* /a-link ! -type d -printf '%p %y %m %U:%G %n %s %l %Ts\n' | sort | cat -v
-python3 -c 'import os; print([(n, os.getxattr(p, n)) for p in ["linked", "sparse", "shared"] for n in sorted(os.listxattr(p))])'
+python3 -c 'import os
+print([(name, os.getxattr(p, name)) for p in ["linked", "sparse", "shared"] for name in sorted(os.listxattr(p))])'
 """
 
 
@@ -48,9 +48,7 @@ def test_a_committed_image_is_the_same_on_another_daemon(start_daemon, sbxctl, s
         "content_digest": f"sha256:{hashlib.sha256(data).hexdigest()}",
         "size_bytes": len(data),
     }
-    assert b"trusted.overlay" not in b"".join(
-        "".join(entry.pax_headers).encode() for entry in tarfile.open(scratch / "work.tar")
-    )
+    assert b"xattr.trusted.overlay" not in data
     client = abroad.connect()
     assert client.import_image("copy", scratch / "work.tar")["digest"] == exported["content_digest"]
     assert sbxctl("image", "digest", "copy", daemon=abroad).stdout == exported["content_digest"] + "\n"
