@@ -86,6 +86,11 @@ static int open_template(int state_fd, int64_t bytes, bool journal, struct error
         return fd >= 0 ? fd : make_template(templates_fd, name, bytes, journal, err);
 }
 
+static int64_t whole_blocks(int64_t bytes)
+{
+        return bytes - bytes % BLOCK_SIZE;
+}
+
 static bool is_zero(const char *data, size_t size)
 {
         return data[0] == 0 && memcmp(data, data + 1, size - 1) == 0;
@@ -103,16 +108,31 @@ static int copy_sparse(int from_fd, int to_fd)
         return errno == ENXIO ? 0 : -errno;
 }
 
-int disk_create(int state_fd, int folder_fd, const char *name, int64_t bytes, bool journal, struct error *err)
+int disk_create(int folder_fd, const char *name, int64_t bytes, struct error *err)
 {
-        bytes -= bytes % BLOCK_SIZE;
-        AUTO_CLOSE int template_fd = open_template(state_fd, bytes, journal, err);
+        AUTO_CLOSE int fd = openat(folder_fd, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+        if (fd < 0 || ftruncate(fd, whole_blocks(bytes)) < 0)
+                return error_errno(err, errno, "make the sandbox's disk on the host");
+        return TAKE_FD(fd);
+}
+
+int disk_format(int state_fd, int device_fd, int64_t bytes, bool durable, struct error *err)
+{
+        AUTO_CLOSE int template_fd = open_template(state_fd, whole_blocks(bytes), durable, err);
         if (template_fd < 0)
                 return template_fd;
+        int r = copy_sparse(template_fd, device_fd);
+        if (r == 0 && durable)
+                r = or_errno(fsync(device_fd));
+        return r < 0 ? error_errno(err, r, "format the sandbox's disk") : 0;
+}
 
-        AUTO_CLOSE int fd = openat(folder_fd, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-        int r = fd < 0 || ftruncate(fd, bytes) < 0 ? -errno : copy_sparse(template_fd, fd);
-        return r < 0 ? error_errno(err, r, "make the sandbox's disk on the host") : TAKE_FD(fd);
+/* At its first write ext4 would prepare every block group, which takes a millisecond and a megabyte. Only a hint. */
+void disk_prefetch_little(const char *device)
+{
+        char path[64];
+        FORMAT(path, "/sys/fs/ext4%s/mb_prefetch", strrchr(device, '/'));
+        write_setting_at(AT_FDCWD, path, "1");
 }
 
 int disk_attach(int image_fd, char device[32], struct error *err)

@@ -41,8 +41,7 @@ static int mount_disk(const struct build *build, struct error *err)
         const struct sandbox_spec *spec = build->spec;
         bool durable = spec->record != NULL;
         AUTO_CLOSE int image_fd = spec->revive ? open_beneath(build->folder_fd, "disk", O_RDWR)
-                                               : disk_create(build->site->state_fd, build->folder_fd, "disk",
-                                                             spec->limits.disk_bytes, durable, err);
+                                               : disk_create(build->folder_fd, "disk", spec->limits.disk_bytes, err);
         if (image_fd < 0)
                 return image_fd;
 
@@ -50,10 +49,15 @@ static int mount_disk(const struct build *build, struct error *err)
         AUTO_CLOSE int device_fd = disk_attach(image_fd, device, err);
         if (device_fd < 0)
                 return device_fd;
+        if (!spec->revive && disk_format(build->site->state_fd, device_fd, spec->limits.disk_bytes, durable, err) < 0)
+                return -EINVAL;
         AUTO_CLOSE int fd = mount_new("ext4", MOUNT_ATTR_NODEV | MOUNT_ATTR_NOATIME,
                                       "source=%s,errors=remount-ro,discard,noinit_itable,no_prefetch_block_bitmaps%s",
                                       device, durable ? "" : ",nobarrier");
-        int r = fd < 0 ? fd : limit_io(build, device_fd, err);
+        if (fd < 0)
+                return fd;
+        disk_prefetch_little(device);
+        int r = limit_io(build, device_fd, err);
         return r < 0 ? r : TAKE_FD(fd);
 }
 
