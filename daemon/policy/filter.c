@@ -3,8 +3,8 @@
  * arguments hold whatever the list says.
  *
  * libseccomp compiles the ABI check and the guards, and where they would allow, they jump to the list instead. The list
- * follows as ranges of numbers. libseccomp would test each number by itself, and the kernel translates the whole
- * program anew for every sandbox, in a time that grows with its length.
+ * follows as a binary search over ranges of numbers. libseccomp would test each number by itself, and for every sandbox
+ * the kernel translates the whole program anew and walks it once for each system call.
  */
 #include "policy/filter.h"
 
@@ -169,8 +169,8 @@ static void emit(struct buffer *program, struct sock_filter instruction)
         buffer_append(program, &instruction, sizeof(instruction));
 }
 
-/* One test and one return for each run of calls with the same fate. */
-static void emit_list(struct buffer *program, const enum fate *fates)
+/* A search over the runs of calls that share a fate, which begin at starts[0] to starts[count - 1]. */
+static void emit_search(struct buffer *program, const enum fate *fates, const unsigned *starts, size_t count)
 {
         static const uint32_t actions[] = {
                 [FATE_UNKNOWN] = SCMP_ACT_ERRNO(ENOSYS),
@@ -178,14 +178,27 @@ static void emit_list(struct buffer *program, const enum fate *fates)
                 [FATE_DENIED] = SCMP_ACT_ERRNO(EPERM),
         };
 
-        emit(program, (struct sock_filter)BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)));
-        for (unsigned end = 1; end <= CALL_NUMBERS; end++) {
-                if (end < CALL_NUMBERS && fates[end] == fates[end - 1])
-                        continue;
-                emit(program, (struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, end, 1, 0));
-                emit(program, (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, actions[fates[end - 1]]));
+        if (count == 1) {
+                emit(program, (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, actions[fates[starts[0]]]));
+                return;
         }
-        emit(program, (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, actions[FATE_UNKNOWN]));
+        /* N runs take 2N - 1 instructions, and a test can jump over no more than 255. */
+        size_t lower = MIN(count / 2, (UINT8_MAX + 1) / 2);
+        emit(program, (struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, starts[lower], 2 * lower - 1, 0));
+        emit_search(program, fates, starts, lower);
+        emit_search(program, fates, starts + lower, count - lower);
+}
+
+static void emit_list(struct buffer *program, const enum fate *fates)
+{
+        unsigned starts[CALL_NUMBERS + 1];
+        size_t count = 0;
+
+        for (unsigned call = 0; call <= CALL_NUMBERS; call++)
+                if (call == 0 || fates[call] != fates[call - 1])
+                        starts[count++] = call;
+        emit(program, (struct sock_filter)BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)));
+        emit_search(program, fates, starts, count);
 }
 
 static int export_program(scmp_filter_ctx context, struct buffer *program)
@@ -212,7 +225,7 @@ static void continue_where_allowed(struct buffer *program)
 
 int filter_compile(const cJSON *list, struct buffer *program, struct error *err)
 {
-        enum fate fates[CALL_NUMBERS] = { FATE_UNKNOWN };
+        enum fate fates[CALL_NUMBERS + 1] = { FATE_UNKNOWN }; /* the last stands for all higher numbers */
         if (schema_check(list_schema, list, "key", err) < 0 ||
             assign_fates(fates, list, "allow", FATE_ALLOWED, err) < 0 ||
             assign_fates(fates, list, "allow_if_known", FATE_ALLOWED, err) < 0 ||

@@ -133,19 +133,23 @@ int enter_mount_dev(struct build *build, struct error *err)
         return r < 0 ? r : mount_scratch(build, dev_fd);
 }
 
+/* By mount(2), since a mount that is first detached needs a namespace of its own. */
 int enter_mount_proc(struct build *build, struct error *err)
 {
+        struct mount_attr sealed = { .attr_set = MOUNT_SEALED };
         AUTO_CLOSE int proc_fd = mount_new("proc", MOUNT_INERT, "source=proc");
         int r = attach_at_top(build, proc_fd, "proc");
+        if (r == 0)
+                r = or_errno(fchdir(proc_fd));
 
         for (size_t i = 0; r == 0 && i < ARRAY_SIZE(proc_rules); i++) {
                 const char *name = proc_rules[i].name;
-                if (faccessat(proc_fd, name, F_OK, 0) < 0 && errno == ENOENT)
+                const char *cover = proc_rules[i].cover;
+                if (access(name, F_OK) < 0 && errno == ENOENT)
                         continue;
-                if (proc_rules[i].cover)
-                        r = mount_bind(AT_FDCWD, proc_rules[i].cover, proc_fd, name, 0, 0);
-                else
-                        r = mount_bind(proc_fd, name, proc_fd, name, 0, MOUNT_SEALED);
+                r = or_errno(mount(cover ? cover : name, name, NULL, MS_BIND, NULL));
+                if (r == 0 && !cover)
+                        r = or_errno(mount_setattr(AT_FDCWD, name, 0, &sealed, sizeof(sealed)));
         }
         return r;
 }

@@ -1,5 +1,3 @@
-libnl = dependency('libnl-3.0')
-
 sandbox = declare_dependency(
   link_with: static_library(
     'sandbox',
@@ -23,7 +21,7 @@ sandbox = declare_dependency(
       'teardown.c',
       'upper.c',
     ),
-    dependencies: [wire, libcap, libnl],
+    dependencies: [wire, libcap],
   ),
   dependencies: wire,
 )
