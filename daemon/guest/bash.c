@@ -156,6 +156,23 @@ static void shell_exited(struct shell *shell, int status, bool took_command)
         fail_call(call, &err);
 }
 
+static void exports_settled(struct exports *exports)
+{
+        struct named_shell *owner = owner_of(CONTAINER_OF(exports, struct shell, exports));
+        if (!TAILQ_EMPTY(&owner->calls))
+                timer_start(&owner->next_call, 0, run_next_call);
+        control_resume();
+}
+
+bool bash_is_settled(void)
+{
+        struct named_shell *owner;
+        TAILQ_FOREACH(owner, &shells, link)
+                if (!exports_collect(&owner->shell.exports))
+                        return false;
+        return true;
+}
+
 static void launch_again(struct timer *timer)
 {
         launch(CONTAINER_OF(timer, struct bash_call, command.timer));
@@ -234,7 +251,7 @@ static void run_next_call(struct timer *timer)
 {
         struct named_shell *owner = CONTAINER_OF(timer, struct named_shell, next_call);
         struct bash_call *call = TAILQ_FIRST(&owner->calls);
-        if (call && !owner->running) {
+        if (call && !owner->running && exports_collect(&owner->shell.exports)) {
                 begin_call(call, call->text.data, call->text.size);
         } else if (!call && owner->closed) {
                 shell_release(&owner->shell);
@@ -269,6 +286,7 @@ static struct named_shell *find_or_add_shell(const char *name, struct error *err
         shell_init(&owner->shell);
         owner->shell.reported = shell_reported;
         owner->shell.exited = shell_exited;
+        owner->shell.exports.settled = exports_settled;
         FORMAT(owner->name, "%s", name);
         TAILQ_INIT(&owner->calls);
         TAILQ_INSERT_TAIL(&shells, owner, link);

@@ -16,3 +16,9 @@ call_task bash_list_shells;
 
 /* NULL if it has been closed. */
 struct shell *bash_main_shell(void);
+
+/*
+ * A call is answered before its shell has sent its exports. No later request may be served until this is true, or it
+ * could end the shell or save it without them. control_resume() follows a false.
+ */
+bool bash_is_settled(void);

@@ -18,6 +18,7 @@ enum {
         EXIT_TIMED_OUT = 124,
         EXIT_SIGNAL_BASE = 128,
         LAST_OUTPUT_USEC = USEC_PER_SEC / 2,
+        PATIENCE_USEC = 2 * USEC_PER_MSEC,
 };
 
 static const char *const output_names[] = { "stdout", "stderr" };
@@ -121,12 +122,21 @@ void command_init(struct command *command, struct request *request, bool streame
         }
 }
 
+/* Most commands are over sooner, and then their output wakes nobody. */
+static void listen_to_outputs(struct timer *timer)
+{
+        struct command *command = CONTAINER_OF(timer, struct command, patience);
+        for (int i = 0; i < 2; i++)
+                command->output_lost |= relay_listen(&command->outputs[i]) < 0;
+}
+
 int command_start(struct command *command, int output_fd, int error_fd, struct error *err)
 {
         int first = relay_start(&command->outputs[0], output_fd, TAKE_FD(command->channels[0]));
         int second = relay_start(&command->outputs[1], error_fd, TAKE_FD(command->channels[1]));
         if (first < 0 || second < 0)
                 return error_errno(err, MIN(first, second), "watch the command's output");
+        timer_start(&command->patience, PATIENCE_USEC, listen_to_outputs);
         if (command->timeout_usec >= 0)
                 timer_start(&command->timer, command->timeout_usec, time_out);
         return 0;
@@ -135,6 +145,7 @@ int command_start(struct command *command, int output_fd, int error_fd, struct e
 void command_rewind(struct command *command)
 {
         timer_stop(&command->timer);
+        timer_stop(&command->patience);
         command->family = (struct family){ 0 };
         for (int i = 0; i < 2; i++) {
                 watch_close(&command->outputs[i].from);
@@ -211,6 +222,7 @@ void command_release(struct command *command)
 {
         timer_stop(&command->timer);
         timer_stop(&command->linger);
+        timer_stop(&command->patience);
         timer_stop(&command->purge.timer);
         close_many(command->channels, 2);
         for (int i = 0; i < 2; i++)

@@ -13,6 +13,7 @@ struct command {
         int channels[2]; /* until the relays take them */
         int64_t timeout_usec;
         struct timer timer;
+        struct timer patience;
         struct timer linger;
         int lingers_left; /* milliseconds to wait, after the end, for the other processes to end too */
         struct purge purge;

@@ -16,6 +16,8 @@ static struct {
         struct watch socket;
         struct watch listener;
         bool named;
+        bool held;
+        bool (*may_serve)(void);
         void (*serve)(struct request *request);
         struct buffer in;
         struct buffer out;
@@ -198,7 +200,8 @@ static void socket_ready(struct watch *socket)
 {
         if (control.out.size > 0)
                 flush();
-        ssize_t count = receive();
+        control.held = !control.may_serve();
+        ssize_t count = control.held ? -EAGAIN : receive();
         if (count == -EAGAIN)
                 return;
         if (count <= 0) {
@@ -213,6 +216,12 @@ static void socket_ready(struct watch *socket)
         watch_rearm(socket);
 }
 
+void control_resume(void)
+{
+        if (TAKE_VALUE(control.held, false))
+                watch_rearm(&control.socket);
+}
+
 static int greet(int fd)
 {
         set_nonblocking(fd, true);
@@ -224,9 +233,10 @@ static int greet(int fd)
         return r;
 }
 
-int control_start(bool named, void (*serve)(struct request *request))
+int control_start(bool named, bool (*may_serve)(void), void (*serve)(struct request *request))
 {
         control.named = named;
+        control.may_serve = may_serve;
         control.serve = serve;
         int r = named ? set_nonblocking(GUEST_FD_LISTENER, true) : 0;
         if (r == 0)

@@ -29,7 +29,10 @@ struct call {
 };
 
 /* Sends GUEST_READY. Frames that act on a call are handled here, and `serve` gets the others. */
-int control_start(bool named, void (*serve)(struct request *request));
+int control_start(bool named, bool (*may_serve)(void), void (*serve)(struct request *request));
+
+/* Has `may_serve` asked again, after it has said no. */
+void control_resume(void);
 
 void request_fail(const struct request *request, const struct error *err);
 

@@ -1,10 +1,11 @@
 /*
  * bash writes each variable by itself, and being woken for each would cost more than a short command does. So the FIFO
- * is read when the status comes, and watched only once a command has taken a while: it may be waiting for room there.
+ * is read when the list is needed or a while after the status, and watched only if the list is incomplete then.
  */
 #include "guest/exports.h"
 
 #include <fcntl.h>
+#include <string.h>
 
 #include "base/clock.h"
 #include "base/io.h"
@@ -13,6 +14,7 @@
 
 enum {
         PATIENCE_USEC = 10 * USEC_PER_MSEC,
+        DEADLINE_USEC = USEC_PER_SEC,
         KEPT_IN_MEMORY = 32 * KIB,
         CHUNK_SIZE = 16 * KIB,
         READS_PER_TURN = MIB / CHUNK_SIZE, /* all that a pipe can hold */
@@ -43,38 +45,6 @@ static void overflow(struct exports *exports)
         buffer_truncate(&exports->incoming, 0);
 }
 
-/* Returns whether there may be more. A short read has emptied the FIFO. */
-static bool receive(struct exports *exports, int fd)
-{
-        char chunk[CHUNK_SIZE];
-        ssize_t count = sizeof(chunk);
-        for (int turn = 0; turn < READS_PER_TURN && count == sizeof(chunk); turn++) {
-                count = read(fd, chunk, sizeof(chunk));
-                buffer_append(&exports->incoming, chunk, MAX(count, 0));
-                if (exports->incoming.size > KEPT_IN_MEMORY)
-                        overflow(exports);
-        }
-        return count == sizeof(chunk);
-}
-
-static void fifo_ready(struct watch *watch)
-{
-        if (receive(CONTAINER_OF(watch, struct exports, fifo), watch->fd))
-                watch_rearm(watch);
-}
-
-static void start_watching(struct timer *timer)
-{
-        struct exports *exports = CONTAINER_OF(timer, struct exports, patience);
-        if (exports->fifo_fd >= 0)
-                watch_start(&exports->fifo, TAKE_FD(exports->fifo_fd), EPOLLIN, fifo_ready);
-}
-
-void exports_expect(struct exports *exports)
-{
-        timer_start(&exports->patience, PATIENCE_USEC, start_watching);
-}
-
 static void keep_incoming(struct exports *exports)
 {
         if (exports->overflow_size == 0) {
@@ -98,19 +68,82 @@ static void drop_incoming(struct exports *exports)
         buffer_truncate(&exports->incoming, 0);
 }
 
-void exports_collect(struct exports *exports)
+static void settle(struct exports *exports)
 {
-        timer_stop(&exports->patience);
-        if (exports->fifo.fd >= 0)
-                exports->fifo_fd = watch_release(&exports->fifo);
-        receive(exports, exports->fifo_fd);
-        keep_incoming(exports);
-        drop_incoming(exports);
+        timer_stop(&exports->timer);
+        if (TAKE_VALUE(exports->due, false))
+                exports->settled(exports);
+}
+
+static void take_chunk(struct exports *exports, const char *chunk, size_t count)
+{
+        for (size_t done = 0, size; done < count; done += size + 1) {
+                size = strnlen(chunk + done, count - done);
+                buffer_append(&exports->incoming, chunk + done, size);
+                if (exports->incoming.size > KEPT_IN_MEMORY)
+                        overflow(exports);
+                if (done + size == count)
+                        break;
+                keep_incoming(exports);
+                drop_incoming(exports);
+                if (exports->fifo.fd >= 0)
+                        exports->fifo_fd = watch_release(&exports->fifo);
+                settle(exports);
+        }
+}
+
+/* Returns whether there may be more. A short read has emptied the FIFO. */
+static bool receive(struct exports *exports)
+{
+        int fd = MAX(exports->fifo_fd, exports->fifo.fd);
+        char chunk[CHUNK_SIZE];
+        ssize_t count = sizeof(chunk);
+        for (int turn = 0; turn < READS_PER_TURN && count == sizeof(chunk); turn++) {
+                count = read(fd, chunk, sizeof(chunk));
+                take_chunk(exports, chunk, MAX(count, 0));
+        }
+        return count == sizeof(chunk);
+}
+
+static void fifo_ready(struct watch *watch)
+{
+        if (receive(CONTAINER_OF(watch, struct exports, fifo)))
+                watch_rearm(watch);
+}
+
+/* A trap can keep the shell from ever finishing its list. */
+static void give_up(struct timer *timer)
+{
+        settle(CONTAINER_OF(timer, struct exports, timer));
+}
+
+bool exports_collect(struct exports *exports)
+{
+        if (exports->due)
+                receive(exports);
+        if (exports->due && exports->timer.expired != give_up) {
+                timer_start(&exports->timer, DEADLINE_USEC, give_up);
+                if (exports->fifo_fd >= 0)
+                        watch_start(&exports->fifo, TAKE_FD(exports->fifo_fd), EPOLLIN, fifo_ready);
+        }
+        return !exports->due;
+}
+
+static void lose_patience(struct timer *timer)
+{
+        exports_collect(CONTAINER_OF(timer, struct exports, timer));
+}
+
+void exports_expect(struct exports *exports)
+{
+        if (!TAKE_VALUE(exports->due, true))
+                timer_start(&exports->timer, PATIENCE_USEC, lose_patience);
 }
 
 void exports_close(struct exports *exports)
 {
-        timer_stop(&exports->patience);
+        exports_collect(exports);
+        settle(exports);
         watch_close(&exports->fifo);
         close_and_reset(&exports->fifo_fd);
         drop_incoming(exports);

@@ -1,4 +1,4 @@
-/* The output of `declare -px` and `declare -f`, which a shell sends before each status and its replacement reads back.
+/* The output of `declare -px` and `declare -f`, which a shell sends after each status and its replacement reads back.
  */
 #pragma once
 
@@ -9,7 +9,9 @@ struct exports {
         unsigned number; /* of the shell */
         int fifo_fd;     /* while it is not watched */
         struct watch fifo;
-        struct timer patience;
+        struct timer timer;
+        bool due;                                 /* a status has come, and its list has not */
+        void (*settled)(struct exports *exports); /* called when that ends */
 
         struct buffer incoming;
         int overflow_fd; /* takes a big list while it arrives */
@@ -26,11 +28,11 @@ void exports_init(struct exports *exports, unsigned number);
 int exports_open(struct exports *exports);
 void exports_close(struct exports *exports);
 
-/* A list will come, at the end of a command. */
+/* A status has come, so a list will. */
 void exports_expect(struct exports *exports);
 
-/* The list is complete. */
-void exports_collect(struct exports *exports);
+/* Takes what has come. False if a list is still due, which it is for a second at most. */
+bool exports_collect(struct exports *exports);
 
 /* Takes `list` as the last complete one, and puts it in the file `exports`. */
 int exports_adopt(struct exports *exports, struct buffer *list);

@@ -20,7 +20,7 @@ static LIST_HEAD(, child) children;
 static int control(struct watch *watch, int operation)
 {
         struct epoll_event event = { .events = watch->events | EPOLLET, .data.ptr = watch };
-        return watch->fd < 0 ? 0 : or_errno(epoll_ctl(epoll_fd, operation, watch->fd, &event));
+        return watch->fd < 0 || watch->events == 0 ? 0 : or_errno(epoll_ctl(epoll_fd, operation, watch->fd, &event));
 }
 
 int watch_start(struct watch *watch, int fd, uint32_t events, void (*ready)(struct watch *watch))

@@ -14,7 +14,7 @@
 /* Edge-triggered: a callback goes on until EAGAIN, or asks for another turn with watch_rearm(). */
 struct watch {
         int fd;
-        uint32_t events;
+        uint32_t events; /* 0: it only holds the descriptor */
         void (*ready)(struct watch *watch);
 };
 

@@ -101,7 +101,7 @@ int main(int argc, char **argv)
         spawn_init();
         prepare_image();
         bash_start_main();
-        if (control_start(argc > 1 && strcmp(argv[1], GUEST_NAMED) == 0, serve) < 0)
+        if (control_start(argc > 1 && strcmp(argv[1], GUEST_NAMED) == 0, bash_is_settled, serve) < 0)
                 return EXIT_FAILURE;
         loop_run();
 }

@@ -108,9 +108,15 @@ static void destination_ready(struct watch *watch)
         take_turn(CONTAINER_OF(watch, struct relay, to));
 }
 
+int relay_listen(struct relay *relay)
+{
+        return relay->from.events ? 0 : watch_start(&relay->from, relay->from.fd, EPOLLIN, source_ready);
+}
+
 int relay_start(struct relay *relay, int from, int to)
 {
-        int r = watch_start(&relay->from, from, EPOLLIN, source_ready);
+        relay->from = (struct watch){ .fd = from };
+        int r = to < 0 ? 0 : relay_listen(relay);
         return watch_start(&relay->to, to, EPOLLOUT, destination_ready) < 0 ? -ENOMEM : r;
 }
 

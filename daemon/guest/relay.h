@@ -31,6 +31,9 @@ struct relay {
 /* Takes both descriptors, which must be non-blocking. When `to` breaks, a relay that does not capture closes `from`. */
 int relay_start(struct relay *relay, int from, int to);
 
+/* A relay without a `to` reads nothing before this or relay_finish(). */
+int relay_listen(struct relay *relay);
+
 /* Moves what `from` holds, though a writer may go on adding to it. `finished` is set now or on a later turn. */
 void relay_finish(struct relay *relay);
 

@@ -19,8 +19,10 @@
 /* The array __sbx holds a status, a command and "just started". A backquote is the start of the shell's file names. */
 /* clang-format off */
 
-/* Only the first reading finds stdin open. */
-#define START "((1)) 3<&0 && __sbx[2]=1; \\exec <&- >&- 2>&-; \\builtin shopt -s expand_aliases"
+/* Only the first reading finds stdin open. The first `trap` costs a hundred system calls, so it is done ahead. */
+#define START \
+        "((1)) 3<&0 && __sbx[2]=1 BASH_ARGV0=bash && \\trap -p DEBUG; " \
+        "\\exec <&- >&- 2>&-; \\builtin shopt -s expand_aliases"
 
 /* Without `exit`, an unset variable is fatal too. */
 #define QUIT "{ \\builtin exit \"$__sbx\"; ${__sbx[9]?}; }"
@@ -32,9 +34,10 @@
         BUILTINS_WORK " || " QUIT "; }; " \
         "\\builtin enable set declare mapfile eval; \\builtin set +euxvt +o pipefail"
 
+/* The status goes first, so that the call's result is on its way while the exports are listed. */
 #define REPORT \
-        "{ ((__sbx[2])) || { { \\builtin declare -px; \\builtin declare -f; } >|`variables && " \
-        "\\builtin printf '%d %s\\0' \"$__sbx\" \"${DIRSTACK-$PWD}\" >|`report; }; }"
+        "{ ((__sbx[2])) || { \\builtin printf '%d %s\\0' \"$__sbx\" \"${DIRSTACK-$PWD}\" >|`report && " \
+        "{ \\builtin declare -px; \\builtin declare -f; \\builtin printf '\\0'; } >|`variables; }; }"
 
 /* The command's file starts with a line that holds the status of the call before. The other lines are joined. */
 #define RECEIVE \

@@ -1,8 +1,8 @@
 /*
  * There is no terminal, no prompt and no marker in the output. The shell runs the loop of script.c, and the two sides
  * meet in the scratch folder: sbx-init stores a command in a file and writes a line to the FIFO `bell`; the command
- * prints to the FIFOs `out` and `err`; the shell then writes its exports to the FIFO `variables`, and its status and
- * folder, ended by NUL, to the FIFO `report`.
+ * prints to the FIFOs `out` and `err`; the shell then writes its status and folder to the FIFO `report`, and its
+ * exports to the FIFO `variables`, each ended by NUL.
  */
 #include "guest/shell.h"
 
@@ -50,7 +50,7 @@ bool shell_is_running(const struct shell *shell)
 /* Returns the command's status, as from wait(2). */
 static int take_report(struct shell *shell, const char *text)
 {
-        exports_collect(&shell->exports);
+        exports_expect(&shell->exports);
         char *cwd;
         int code = (int)(strtol(text, &cwd, 10) & 0xff);
         if (strncmp(cwd, " /", 2) == 0 && strlen(cwd) <= PATH_MAX)
@@ -120,7 +120,6 @@ void shell_ring(struct shell *shell)
 {
         /* The bell is full only if the workload has filled it, and then the shell has been rung already. */
         ring(shell, BELL_COMMAND);
-        exports_expect(&shell->exports);
 }
 
 static int send_setup(struct shell *shell, const struct buffer *script)
@@ -220,7 +219,9 @@ int shell_start(struct shell *shell, struct error *err)
         if (pid == 0) {
                 if (chdir(cwd) == 0)
                         setenv("PWD", cwd, 1);
-                execl(bash, "bash", NULL);
+                /* With these two, bash searches neither the user database nor PATH. */
+                setenv("SHELL", bash, 0);
+                execl(bash, bash, NULL);
                 _exit(126);
         }
         child_watch(&shell->process, pid, process_exited);
