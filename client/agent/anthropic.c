@@ -132,6 +132,8 @@ static void read_delta(struct reply *reply, const cJSON *event)
         const cJSON *member;
 
         read_text(reply, delta);
+        if (!block)
+                return;
         cJSON_ArrayForEach(member, delta)
                 if (member->string && cJSON_IsString(member) && strcmp(member->string, "type") != 0)
                         json_extend_text(block, member->string, member->valuestring);
