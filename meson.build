@@ -30,6 +30,9 @@ add_project_arguments(
 if get_option('optimization') not in ['0', 'plain'] and get_option('b_sanitize') == 'none'
   add_project_arguments('-U_FORTIFY_SOURCE', '-D_FORTIFY_SOURCE=2', language: 'c')
 endif
+if get_option('fuzzers')
+  add_project_arguments('-fsanitize=fuzzer-no-link', '-fno-sanitize-recover=all', language: 'c')
+endif
 add_project_link_arguments('-Wl,-z,relro,-z,now', '-Wl,--gc-sections', language: 'c')
 
 # The programs find these two folders relative to their own file (daemon/base/install.c), so a prefix can be moved.
@@ -45,3 +48,6 @@ subdir('policy')
 subdir('rootfs')
 subdir('tests/unit')
 subdir('tools')
+if get_option('fuzzers')
+  subdir('tests/fuzz')
+endif
