@@ -16,6 +16,7 @@ struct bench {
         struct daemon cold; /* runs with --pool 0 */
         const char *sbxctl;
         const char *python_script;
+        const char *checkout;
         const char *image;
         const char *scratch;
         char **bubblewrap; /* its words, up to the command */
@@ -25,6 +26,7 @@ struct bench {
         int64_t pause_ms;
         int64_t seconds;
         int64_t sandboxes;
+        int64_t crowd;
         int64_t mebibytes;
 
         char sandbox[64]; /* the pooled daemon's sandbox for the measure in hand, if it asked for one */
@@ -35,7 +37,7 @@ struct unit {
         bool more_is_better;
 };
 
-extern const struct unit milliseconds, per_second, megabytes, megabytes_per_second;
+extern const struct unit milliseconds, seconds, microseconds, per_second, megabytes, megabytes_per_second;
 
 struct measure {
         const char *name;
@@ -43,13 +45,17 @@ struct measure {
         int (*sample)(struct bench *bench, const char *variant, double *value, struct error *err);
         const char *variant;
         bool needs_sandbox;
+        const char *absent_without; /* a variable that tools/bench sets if this peer runs here */
 };
 
 /* latency.c */
 extern const struct measure bare_bash, bubblewrap_start, pooled_start, cold_memory_start, cold_disk_start, bash_call,
-        python_call, sbxctl_run;
+        python_call, sbxctl_run, busy_bare_bash, busy_bash_call, crun_start, runc_start, gvisor_start, docker_start;
 /* load.c */
-extern const struct measure bubblewrap_rate, sustained_rate, bubblewrap_idle, idle_memory, idle_disk;
+extern const struct measure bubblewrap_rate, sustained_rate, bubblewrap_idle, idle_memory, idle_disk, call_among_few,
+        call_in_crowd;
+/* compile.c */
+extern const struct measure compile_outside, compile_inside;
 /* bulk.c */
 extern const struct measure plain_copy, copy_in, copy_out, plain_pipe, stream_out;
 /* proxy.c */

@@ -1,6 +1,7 @@
 /* How long one start or one call takes. */
 #include "bench.h"
 
+#include <string.h>
 #include <sys/socket.h>
 
 static double milliseconds_since(double start)
@@ -61,6 +62,30 @@ static int sample_call(struct bench *bench, const char *variant, double *value, 
         return r;
 }
 
+enum {
+        BURST = 10
+};
+
+/* The last of several in a row, when the cores are awake and the caches warm. */
+static int sample_burst(struct bench *bench, const char *variant, double *value, struct error *err)
+{
+        int r = 0;
+        for (int i = 0; r == 0 && i < BURST; i++)
+                r = variant ? sample_call(bench, NULL, value, err) : sample_bare_bash(bench, NULL, value, err);
+        return r;
+}
+
+/* The variable holds the runtime's command, one word a line. */
+static int sample_runtime(struct bench *bench, const char *variable, double *value, struct error *err)
+{
+        const char *words[32] = { 0 };
+        AUTO_FREE char *text = strdup(getenv(variable) ?: "");
+        char *rest = text;
+        for (size_t i = 0; i + 1 < ARRAY_SIZE(words); i++)
+                words[i] = strsep(&rest, "\n");
+        return time_process(NULL, words, value, err);
+}
+
 /* The script times itself, and writes one double. */
 static int sample_python_call(struct bench *bench, const char *variant, double *value, struct error *err)
 {
@@ -88,3 +113,15 @@ const struct measure bash_call = { "bash call of echo hi", &milliseconds, sample
 const struct measure python_call = { "bash call from Python", &milliseconds, sample_python_call,
                                      .needs_sandbox = true };
 const struct measure sbxctl_run = { "sbxctl run -- true", &milliseconds, sample_sbxctl };
+const struct measure busy_bare_bash = { "bash -c true", &milliseconds, sample_burst };
+const struct measure busy_bash_call = { "bash call, back to back", &milliseconds, sample_burst, "call",
+                                        .needs_sandbox = true };
+
+#define RUNTIME(name, variable) \
+        { \
+                name, &milliseconds, sample_runtime, variable, .absent_without = (variable) \
+        }
+const struct measure crun_start = RUNTIME("crun", "BENCH_CRUN");
+const struct measure runc_start = RUNTIME("runc", "BENCH_RUNC");
+const struct measure gvisor_start = RUNTIME("gVisor", "BENCH_RUNSC");
+const struct measure docker_start = RUNTIME("Docker", "BENCH_DOCKER");

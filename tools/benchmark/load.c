@@ -12,6 +12,7 @@
 #include "base/log.h"
 
 #define CLIENTS 2
+#define FEW 10
 
 static int cycle(const struct bench *bench, struct sbx *sbx, const char *storage, struct error *err)
 {
@@ -142,6 +143,32 @@ static int sample_idle(struct bench *bench, const char *storage, double *value, 
         return r;
 }
 
+/* The mean of calls that go round the first few sandboxes. Afterwards every one must answer again. */
+static int sample_crowd(struct bench *bench, const char *variant, double *value, struct error *err)
+{
+        int64_t count = variant ? MAX(bench->crowd, FEW) : FEW;
+        int64_t calls = bench->samples * FEW;
+        AUTO_SBX struct sbx *sbx = sbx_connect(bench->cold.socket, err);
+        if (!sbx)
+                return -EIO;
+        char(*ids)[64] = calloc(count, sizeof(*ids));
+        int r = ids ? 0 : error_errno(err, ENOMEM, "hold the ids");
+
+        for (int64_t i = 0; r == 0 && i < count; i++)
+                r = sandbox_start(bench, sbx, "memory", ids[i], err);
+        sleep((unsigned)MIN(bench->seconds, 5));
+        double start = seconds_now();
+        for (int64_t i = 0; r == 0 && i < calls; i++)
+                r = sandbox_echo(sbx, ids[i % FEW], err);
+        *value = (seconds_now() - start) * 1e6 / (double)calls;
+        for (int64_t i = 0; r == 0 && i < count; i++)
+                r = sandbox_echo(sbx, ids[i], err);
+        free(ids);
+        return r;
+}
+
+const struct measure call_among_few = { "the same among 10", &microseconds, sample_crowd };
+const struct measure call_in_crowd = { "bash call in a crowd, memory", &microseconds, sample_crowd, "crowd" };
 const struct measure bubblewrap_rate = { "2 bubblewrap loops", &per_second, sample_rate };
 const struct measure sustained_rate = { "sustained cycles, 2 clients, memory", &per_second, sample_rate, "memory" };
 const struct measure bubblewrap_idle = { "bubblewrap", &megabytes, sample_idle };

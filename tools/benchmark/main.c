@@ -5,6 +5,8 @@
 #include "base/log.h"
 
 const struct unit milliseconds = { "ms" };
+const struct unit seconds = { "s" };
+const struct unit microseconds = { "us" };
 const struct unit per_second = { "/s", .more_is_better = true };
 const struct unit megabytes = { "MB" };
 const struct unit megabytes_per_second = { "MB/s", .more_is_better = true };
@@ -12,12 +14,14 @@ const struct unit megabytes_per_second = { "MB/s", .more_is_better = true };
 static const struct row {
         const struct measure *ours;
         const struct measure *peer;
+        bool only_with_all;
 } rows[] = {
         { &pooled_start, &bubblewrap_start },
         { &cold_memory_start, &bubblewrap_start },
         { &cold_disk_start, &bubblewrap_start },
         { &sbxctl_run, &bubblewrap_start },
         { &bash_call, &bare_bash },
+        { &busy_bash_call, &busy_bare_bash },
         { &python_call, &bash_call },
         { &sustained_rate, &bubblewrap_rate },
         { &idle_memory, &bubblewrap_idle },
@@ -31,6 +35,12 @@ static const struct row {
         { &snapshot_take, &archive_copy },
         { &snapshot_start, &cold_disk_start },
         { &snapshot_forks, &unshared_copies },
+        { &cold_disk_start, &crun_start, .only_with_all = true },
+        { &cold_disk_start, &runc_start, .only_with_all = true },
+        { &cold_disk_start, &gvisor_start, .only_with_all = true },
+        { &cold_disk_start, &docker_start, .only_with_all = true },
+        { &call_in_crowd, &call_among_few, .only_with_all = true },
+        { &compile_inside, &compile_outside, .only_with_all = true },
 };
 
 /* p99 is the bad end: the slow starts, the low rates. */
@@ -56,62 +66,74 @@ static struct figures summarize(double *values, size_t count, const struct unit 
 }
 
 /* The pause lets the cores fall asleep, as they do between a model's calls. */
-static int take_samples(struct bench *bench, const struct measure *measure, double *values, size_t count,
-                        struct error *err)
+static int take_sample(struct bench *bench, const struct measure *measure, double *value, struct error *err)
 {
-        for (size_t i = 0; i < count; i++) {
-                int r = daemons_settle(bench, err);
-                if (r < 0)
-                        return r;
+        int r = daemons_settle(bench, err);
+        if (r == 0) {
                 usleep((useconds_t)bench->pause_ms * 1000);
-                r = measure->sample(bench, measure->variant, &values[i], err);
-                if (r < 0)
-                        return r;
+                r = measure->sample(bench, measure->variant, value, err);
         }
-        return 0;
-}
-
-static int take_figures(struct bench *bench, const struct measure *measure, struct figures *figures, struct error *err)
-{
-        bool latency = measure->unit == &milliseconds;
-        size_t count = (size_t)(latency ? bench->samples : bench->repeats);
-        size_t warm_up = latency ? 3 : 0;
-        AUTO_FREE double *values = calloc(warm_up + count, sizeof(*values));
-        if (!values)
-                return error_errno(err, ENOMEM, "hold the samples");
-
-        int r = measure->needs_sandbox ? sandbox_start(bench, bench->pooled.sbx, "disk", bench->sandbox, err) : 0;
-        if (r == 0)
-                r = take_samples(bench, measure, values, warm_up + count, err);
-        if (r == 0 && measure->needs_sandbox)
-                r = sandbox_destroy(bench->pooled.sbx, bench->sandbox, err);
         if (r < 0)
                 error_prefix(err, "%s", measure->name);
-        *figures = summarize(values + warm_up, count, measure->unit);
         return r;
 }
 
-static int report(struct bench *bench, const char *only, struct error *err)
+/* Ours and the peer's take turns, so that both meet the same weather on a shared host. */
+static int take_figures(struct bench *bench, const struct row *row, struct figures *ours, struct figures *peer,
+                        struct error *err)
 {
-        const struct measure *measured_peer = NULL;
+        const struct unit *unit = row->ours->unit;
+        size_t count = (size_t)(unit == &milliseconds ? bench->samples : bench->repeats);
+        size_t warm_up = unit == &milliseconds ? 3 : 0;
+        AUTO_FREE double *our_values = calloc(warm_up + count, sizeof(double));
+        AUTO_FREE double *peer_values = calloc(warm_up + count, sizeof(double));
+        if (!our_values || !peer_values)
+                return error_errno(err, ENOMEM, "hold the samples");
+
+        bool needs_sandbox = row->ours->needs_sandbox || row->peer->needs_sandbox;
+        int r = needs_sandbox ? sandbox_start(bench, bench->pooled.sbx, "disk", bench->sandbox, err) : 0;
+        for (size_t i = 0; r == 0 && i < warm_up + count; i++) {
+                r = take_sample(bench, row->peer, &peer_values[i], err);
+                if (r == 0)
+                        r = take_sample(bench, row->ours, &our_values[i], err);
+        }
+        if (r == 0 && needs_sandbox)
+                r = sandbox_destroy(bench->pooled.sbx, bench->sandbox, err);
+        *ours = summarize(our_values + warm_up, count, unit);
+        *peer = summarize(peer_values + warm_up, count, unit);
+        return r;
+}
+
+static int report_row(struct bench *bench, const struct row *row, struct error *err)
+{
+        const struct unit *unit = row->ours->unit;
         struct figures ours = { 0 }, peer = { 0 };
+
+        if (row->peer->absent_without && !getenv(row->peer->absent_without)) {
+                printf("%-38s %-26s %-18s does not run here\n", row->ours->name, "", row->peer->name);
+                return 0;
+        }
+        if (take_figures(bench, row, &ours, &peer, err) < 0)
+                return -EIO;
+        printf("%-38s %-4s %9.3f %9.3f   %-18s %9.3f %9.3f %7.2fx\n", row->ours->name, unit->name, ours.p50, ours.p99,
+               row->peer->name, peer.p50, peer.p99, unit->more_is_better ? ours.p50 / peer.p50 : peer.p50 / ours.p50);
+        return 0;
+}
+
+static int report(struct bench *bench, const char *only, bool all, struct error *err)
+{
+        bool found = false;
 
         printf("%-38s %-4s %9s %9s   %-18s %9s %9s %8s\n", "sbx", "", "p50", "p99", "peer", "p50", "p99", "better");
         for (const struct row *row = rows; row < rows + ARRAY_SIZE(rows); row++) {
-                if (!strstr(row->ours->name, only))
+                if ((row->only_with_all && !all) ||
+                    !(strstr(row->ours->name, only) || strcmp(row->peer->name, only) == 0))
                         continue;
-                if (row->peer != measured_peer && take_figures(bench, row->peer, &peer, err) < 0)
+                found = true;
+                if (report_row(bench, row, err) < 0)
                         return -EIO;
-                measured_peer = row->peer;
-                if (take_figures(bench, row->ours, &ours, err) < 0)
-                        return -EIO;
-
-                const struct unit *unit = row->ours->unit;
-                printf("%-38s %-4s %9.3f %9.3f   %-18s %9.3f %9.3f %7.2fx\n", row->ours->name, unit->name, ours.p50,
-                       ours.p99, row->peer->name, peer.p50, peer.p99,
-                       unit->more_is_better ? ours.p50 / peer.p50 : peer.p50 / ours.p50);
         }
-        return measured_peer ? 0 : error_set(err, ERR_NOT_FOUND, "no row's name holds '%s'", only);
+        return found ? 0 : error_set(err, ERR_NOT_FOUND, "no row's name holds '%s'; some need --all", only);
 }
 
 /* tools/bench has checked the settings, and hands them over as variables. */
@@ -132,6 +154,7 @@ int main(int argc, char **argv)
                 .cold.socket = setting("BENCH_COLD"),
                 .sbxctl = setting("BENCH_SBXCTL"),
                 .python_script = setting("BENCH_PYTHON_SCRIPT"),
+                .checkout = setting("BENCH_CHECKOUT"),
                 .image = setting("BENCH_IMAGE"),
                 .scratch = setting("BENCH_SCRATCH"),
                 .bubblewrap = argv + 1,
@@ -140,6 +163,7 @@ int main(int argc, char **argv)
                 .pause_ms = strtoll(setting("BENCH_PAUSE_MS"), NULL, 10),
                 .seconds = strtoll(setting("BENCH_SECONDS"), NULL, 10),
                 .sandboxes = strtoll(setting("BENCH_SANDBOXES"), NULL, 10),
+                .crowd = strtoll(setting("BENCH_CROWD"), NULL, 10),
                 .mebibytes = strtoll(setting("BENCH_MEBIBYTES"), NULL, 10),
         };
         struct error err;
@@ -147,7 +171,8 @@ int main(int argc, char **argv)
 
         bench.pooled.sbx = sbx_connect(bench.pooled.socket, &err);
         bench.cold.sbx = sbx_connect(bench.cold.socket, &err);
-        int r = bench.pooled.sbx && bench.cold.sbx ? report(&bench, setting("BENCH_ONLY"), &err) : -EIO;
+        int r = bench.pooled.sbx && bench.cold.sbx ? report(&bench, setting("BENCH_ONLY"), *setting("BENCH_ALL"), &err)
+                                                   : -EIO;
         if (r < 0)
                 log_error("%s", err.message);
         sbx_close(bench.pooled.sbx);
