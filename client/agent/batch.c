@@ -88,6 +88,19 @@ static void show_progress(struct batch *batch, const struct row *row, const stru
         pthread_mutex_unlock(&batch->lock);
 }
 
+static void take_snapshot(struct episode *episode, double lifetime_s)
+{
+        cJSON *params = sbx_params(episode->workspace.sandbox);
+        json_set(params, "lifetime_s", cJSON_CreateNumber(lifetime_s));
+        AUTO_JSON cJSON *saved = sbx_call(episode->workspace.sbx, "snapshot", params, &episode->error);
+        if (saved) {
+                json_set_copy(episode->metadata, "snapshot", json_get(saved, "snapshot"));
+                return;
+        }
+        error_prefix(&episode->error, "cannot save the finished sandbox");
+        episode_fail(episode);
+}
+
 static void run_row(struct batch *batch, const struct row *row, struct http *http)
 {
         const char *output_dir = batch->options->output_dir;
@@ -105,6 +118,8 @@ static void run_row(struct batch *batch, const struct row *row, struct http *htt
                 loop_run_plain(&episode, &batch->model, http);
         else if (episode.stop == STOP_RUNNING && episode_open(&episode))
                 loop_run(&episode, &batch->model, http, batch->prompts);
+        if (row->snapshot_s > 0 && episode.stop != STOP_ERROR && episode.stop != STOP_INTERRUPTED)
+                take_snapshot(&episode, row->snapshot_s);
         /* It will be done again from the start, and no result will name its sandbox. */
         if (episode.stop == STOP_INTERRUPTED)
                 workspace_destroy(&episode.workspace);

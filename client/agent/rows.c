@@ -39,6 +39,19 @@ static int check_types(const cJSON *json, struct error *err)
         return 0;
 }
 
+static int read_snapshot_lifetime(struct row *row, bool sandboxed, struct error *err)
+{
+        if (!json_get(row->json, "snapshot_s"))
+                return 0;
+        if (!sandboxed)
+                return error_set(err, ERR_INVALID_PARAMS, "--mode llm has no sandbox for snapshot_s to save");
+        row->snapshot_s = json_number(row->json, "snapshot_s", 0);
+        if (row->snapshot_s < 1 || row->snapshot_s > LIMIT_TIMEOUT_S)
+                return error_set(err, ERR_INVALID_PARAMS, "snapshot_s must be a number from 1 to %" PRId64,
+                                 LIMIT_TIMEOUT_S);
+        return 0;
+}
+
 /* They may come as JSON inside a string, as a table's column must hold them. */
 static int decode_input_files(cJSON *json, struct error *err)
 {
@@ -73,7 +86,8 @@ static int read_row(struct row *row, const char *line, const struct options *opt
                 return error_set(err, ERR_PARSE,
                                  "expected JSON Lines: one whole object on each line, and nothing else");
         cJSON *json = row->json = reply_parse(line, strlen(line), err);
-        if (!json || check_types(json, err) < 0 || decode_input_files(json, err) < 0)
+        if (!json || check_types(json, err) < 0 || decode_input_files(json, err) < 0 ||
+            read_snapshot_lifetime(row, prompts, err) < 0)
                 return -EINVAL;
         row->id = row_id(json);
         if (!row->id)

@@ -8,7 +8,8 @@ struct row {
         char *id; /* as text, though the row may give a number */
         size_t line;
         struct task task;
-        bool wanted; /* selected, and without a result */
+        double snapshot_s; /* how long a snapshot of the finished sandbox lasts; 0 for none */
+        bool wanted;       /* selected, and without a result */
 };
 
 struct rows {

@@ -198,3 +198,14 @@ def test_a_file_of_something_else_is_never_changed(batch, model):
     batch(server, "--mode", "llm", check=True)
     assert "give another --out" in batch(server).stderr
     assert batch.answers() == {0: "x", 1: "x"}
+
+
+def test_a_row_may_keep_a_snapshot_of_its_finished_sandbox(batch, model, client):
+    batch.write({"id": 1, "problem_statement": "Square the number 3.", "snapshot_s": 600})
+    batch(model(square, SUBMIT), check=True)
+    snapshot = json.loads(batch.out.read_text())["snapshot"]
+    assert client.create(snapshot=snapshot, image=None).run("cat answer.txt") == "9\n"
+    client.call("snapshot_remove", snapshot=snapshot)
+
+    batch.write({"id": 2, "problem_statement": "?", "snapshot_s": "long"})
+    assert "tasks.jsonl:1: snapshot_s must be a number" in batch(model(SUBMIT)).stderr
