@@ -22,6 +22,7 @@
 /* The sandbox */
 #define AGENT_CREATE_WAIT_S 600
 #define AGENT_SETUP_S 3600
+#define AGENT_PATCH_BYTES MIB
 #define AGENT_PICTURES_IN_CONTEXT 8
 
 /* The page and the terminal */

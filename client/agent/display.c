@@ -4,10 +4,10 @@
 #include <stdarg.h>
 
 #include "agent/bounds.h"
-#include "agent/diff.h"
 #include "agent/secret.h"
 #include "agent/text.h"
 #include "base/clip.h"
+#include "base/line_diff.h"
 #include "base/log.h"
 #include "base/utf8.h"
 

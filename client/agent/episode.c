@@ -298,6 +298,21 @@ static int fetch_files(struct episode *episode, struct error *err)
         return 0;
 }
 
+/* Only a record: a profile that forbids it, or a sandbox that has ended, is no fault of the run. */
+static void fetch_changes(struct episode *episode)
+{
+        struct error err;
+        cJSON *params = sbx_params(episode->workspace.sandbox);
+        json_set_text(params, "path", episode->task->layout.working_dir);
+        cJSON_AddTrueToObject(params, "patch");
+        json_set_integer(params, "max_patch_bytes", AGENT_PATCH_BYTES);
+
+        cJSON *diff = sbx_call(episode->workspace.sbx, "diff", params, &err);
+        if (!diff)
+                json_set_text(diff = cJSON_CreateObject(), "error", err.message);
+        json_set(episode->trajectory, "diff", diff);
+}
+
 void episode_finish(struct episode *episode)
 {
         struct error err;
@@ -307,6 +322,8 @@ void episode_finish(struct episode *episode)
                         note_fault(episode, &err);
                 if (episode->folder && fetch_files(episode, &err) < 0)
                         note_fault(episode, &err);
+                if (episode->folder)
+                        fetch_changes(episode);
         }
         workspace_close(&episode->workspace);
         if (episode->folder)

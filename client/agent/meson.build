@@ -9,7 +9,6 @@ agent = declare_dependency(
       'build.c',
       'confirm.c',
       'conversation.c',
-      'diff.c',
       'display.c',
       'episode.c',
       'folder.c',

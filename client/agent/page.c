@@ -9,12 +9,12 @@
 #include <inttypes.h>
 
 #include "agent/bounds.h"
-#include "agent/diff.h"
 #include "agent/folder.h"
 #include "agent/secret.h"
 #include "agent/text.h"
 #include "base/base64.h"
 #include "base/io.h"
+#include "base/line_diff.h"
 #include "base/utf8.h"
 #include "lib/picture.h"
 
@@ -84,18 +84,40 @@ static void put_picture(struct buffer *page, const char *media_type, const char 
         put(page, "\">\n");
 }
 
-static void put_diff(struct buffer *page, const char *before, const char *after)
+static void put_signed_lines(struct buffer *page, const char *lines)
 {
-        AUTO_BUFFER struct buffer diff = { 0 };
-        diff_lines(&diff, before, after);
         put(page, "<pre>");
-        for (const char *line = buffer_text(&diff), *end; (end = strchr(line, '\n')); line = end + 1) {
+        for (const char *line = lines, *end; (end = strchr(line, '\n')); line = end + 1) {
                 const char *tag = *line == '+' ? "ins" : *line == '-' ? "del" : "span";
                 buffer_printf(page, "<%s>", tag);
                 put_bytes(page, line, end + 1 - line);
                 buffer_printf(page, "</%s>", tag);
         }
         put(page, "</pre>\n");
+}
+
+static void put_diff(struct buffer *page, const char *before, const char *after)
+{
+        AUTO_BUFFER struct buffer diff = { 0 };
+        diff_lines(&diff, before, after);
+        put_signed_lines(page, buffer_text(&diff));
+}
+
+static void put_changes(struct buffer *page, const cJSON *diff)
+{
+        AUTO_BUFFER struct buffer list = { 0 };
+        const cJSON *entry;
+
+        cJSON_ArrayForEach(entry, json_get(diff, "changes"))
+                buffer_printf(&list, "%-10s  %s\n", json_text(entry, "change", ""), json_text(entry, "path", ""));
+        cJSON_ArrayForEach(entry, json_get(diff, "left_out"))
+                buffer_printf(&list, "left out    %s (%s)\n", json_text(entry, "path", ""),
+                              json_text(entry, "reason", ""));
+        if (json_flag(diff, "truncated", false))
+                buffer_append_text(&list, "and more\n");
+        put_text(page, "<h2>Changes</h2><pre>\n", json_text(diff, "error", list.data), "</pre>\n");
+        if (json_text(diff, "patch", "")[0])
+                put_signed_lines(page, json_text(diff, "patch", ""));
 }
 
 static void put_summary(struct buffer *page, const cJSON *trajectory)
@@ -286,6 +308,7 @@ int page_write(const char *folder, const cJSON *trajectory, const cJSON *picture
         put(&page, "<h2>Steps</h2>\n");
         cJSON_ArrayForEach(step, steps)
                 put_step(&page, step, pictures);
+        put_changes(&page, json_get(trajectory, "diff"));
         put_files(&page, folder);
         return folder_save(folder, "report.html", &page, err);
 }

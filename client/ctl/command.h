@@ -26,6 +26,7 @@
         ROW(resume) \
         ROW(fork) \
         ROW(rollback) \
+        ROW(diff) \
         ROW(commit) \
         ROW(snapshot_create) \
         ROW(snapshot_list) \

@@ -13,6 +13,7 @@ sbxctl = executable(
     'complete.c',
     'cp.c',
     'create.c',
+    'diff.c',
     'doctor.c',
     'doctor_host.c',
     'exec.c',

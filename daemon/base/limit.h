@@ -86,6 +86,14 @@
 #define LIMIT_FORK_COUNT 1024
 #define LIMIT_COPY_S 1800
 
+/* Diffs */
+#define LIMIT_DIFF_S 60
+#define LIMIT_DIFF_LIST_BYTES (5 * MIB / 2)
+#define LIMIT_DIFF_LEFT_OUT 1000
+#define DEFAULT_PATCH_BYTES (4 * MIB)
+#define LIMIT_PATCH_BYTES (16 * MIB)
+#define LIMIT_PATCHED_FILE_BYTES (4 * MIB)
+
 /* Commands */
 #define DEFAULT_TIMEOUT_S 120
 #define LIMIT_TIMEOUT_S (INT64_C(30) * 86400)

@@ -15,7 +15,7 @@ enum {
         NOBODY = 65534
 };
 
-static uint32_t shift(uint32_t id, uid_t first_id)
+uint32_t attributes_shift_id(uint32_t id, uid_t first_id)
 {
         return id - first_id <= HIGHEST_ID ? id - first_id : NOBODY;
 }
@@ -26,7 +26,7 @@ static void shift_acl(char *value, size_t size, uid_t first_id)
         for (size_t at = sizeof(struct posix_acl_xattr_header); at + sizeof(entry) <= size; at += sizeof(entry)) {
                 memcpy(&entry, value + at, sizeof(entry));
                 if (entry.e_tag == ACL_USER || entry.e_tag == ACL_GROUP)
-                        entry.e_id = shift(entry.e_id, first_id);
+                        entry.e_id = attributes_shift_id(entry.e_id, first_id);
                 memcpy(value + at, &entry, sizeof(entry));
         }
 }
@@ -38,7 +38,7 @@ static void shift_capability(char *value, size_t size, uid_t first_id)
         if (size != sizeof(data))
                 return;
         memcpy(&data, value, size);
-        data.rootid = shift(data.rootid, first_id);
+        data.rootid = attributes_shift_id(data.rootid, first_id);
         memcpy(value, &data, size);
 }
 
@@ -88,7 +88,8 @@ static int copy_extended(int from_fd, int to_fd, uid_t first_id, int64_t *bytes)
 /* The owner goes first, since changing it clears setuid bits and capabilities. */
 int attributes_copy(int from_fd, int to_fd, const struct stat *status, uid_t first_id, int64_t *extended_bytes)
 {
-        if (fchown(to_fd, shift(status->st_uid, first_id), shift(status->st_gid, first_id)) < 0 ||
+        if (fchown(to_fd, attributes_shift_id(status->st_uid, first_id),
+                   attributes_shift_id(status->st_gid, first_id)) < 0 ||
             fchmod(to_fd, status->st_mode & ALLPERMS) < 0)
                 return -errno;
         int r = copy_extended(from_fd, to_fd, first_id, extended_bytes);
@@ -98,8 +99,8 @@ int attributes_copy(int from_fd, int to_fd, const struct stat *status, uid_t fir
 int attributes_apply_at(int dir_fd, const char *name, const struct stat *status, uid_t first_id)
 {
         struct timespec times[] = { status->st_atim, status->st_mtim };
-        uid_t uid = shift(status->st_uid, first_id);
-        if (fchownat(dir_fd, name, uid, shift(status->st_gid, first_id), AT_SYMLINK_NOFOLLOW) < 0 ||
+        uid_t uid = attributes_shift_id(status->st_uid, first_id);
+        if (fchownat(dir_fd, name, uid, attributes_shift_id(status->st_gid, first_id), AT_SYMLINK_NOFOLLOW) < 0 ||
             (!S_ISLNK(status->st_mode) && fchmodat(dir_fd, name, status->st_mode & ALLPERMS, 0) < 0))
                 return -errno;
         return or_errno(utimensat(dir_fd, name, times, AT_SYMLINK_NOFOLLOW));

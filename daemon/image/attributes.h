@@ -9,3 +9,6 @@ int attributes_copy(int from_fd, int to_fd, const struct stat *status, uid_t fir
 
 /* For a symlink, FIFO or socket that the caller has just made. */
 int attributes_apply_at(int dir_fd, const char *name, const struct stat *status, uid_t first_id);
+
+/* Any id outside the source's range becomes nobody's. */
+uint32_t attributes_shift_id(uint32_t id, uid_t first_id);

@@ -1,7 +1,7 @@
 image = declare_dependency(link_with: static_library('image', files('store.c'), dependencies: base), dependencies: base)
 
 image_copy = declare_dependency(
-  sources: files('attributes.c', 'confine.c', 'copy.c'),
+  sources: files('attributes.c', 'changes.c', 'compare.c', 'confine.c', 'copy.c', 'patch.c'),
   dependencies: [base, libcap, libseccomp],
 )
 

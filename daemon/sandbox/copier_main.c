@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/io.h"
+#include "image/changes.h"
 #include "image/copy.h"
 #include "image/store.h"
 #include "sandbox/site.h"
@@ -23,6 +24,8 @@ enum {
         FD_CANCEL,
         FD_SHELL
 };
+
+typedef int upper_work(const struct job_request *request, int upper_fd, struct buffer *reply, struct error *err);
 
 static const char *state_path;
 static struct site site;
@@ -69,7 +72,7 @@ static int enter_draft(const struct job_request *request, struct error *err)
 static void leave_site(void)
 {
         close_many(site.cgroups.fds, ARRAY_SIZE(site.cgroups.fds));
-        close_many((int[]){ site.state_fd, site.sandboxes_fd, site.host_namespace_fd }, 3);
+        close_many((int[]){ site.state_fd, site.sandboxes_fd, site.spares_fd, site.host_namespace_fd }, 4);
 }
 
 static void find_omitted(const struct job_request *request, struct copy *copy)
@@ -107,15 +110,6 @@ static int open_upper(const struct job_request *request, const struct cgroup *cg
         return fd < 0 ? error_errno(err, fd, "open the sandbox's files") : fd;
 }
 
-static int freeze_and_copy(const struct job_request *request, const struct cgroup *cgroup, struct buffer *reply,
-                           struct error *err)
-{
-        if (cgroup_freeze(cgroup, err) < 0)
-                return -EINVAL;
-        AUTO_CLOSE int upper_fd = open_upper(request, cgroup, err);
-        return upper_fd < 0 ? upper_fd : copy_into_draft(request, upper_fd, reply, err);
-}
-
 static struct cgroup cgroup_of_job(const struct job_request *request)
 {
         return cgroup_of(&site.cgroups, fields_number(request->fields, "owner", 0),
@@ -138,31 +132,67 @@ static int pause_sandbox(const struct job_request *request, struct error *err)
 }
 
 /* sbxd thaws the sandbox too, in case this process dies. */
-static int snapshot(const struct job_request *request, struct buffer *reply, struct error *err)
+static int work_while_frozen(const struct job_request *request, upper_work *work, struct buffer *reply,
+                             struct error *err)
 {
         struct cgroup cgroup = cgroup_of_job(request);
-        bool paused = fields_number(request->fields, "paused", false);
+        /* Opened first, since the work leaves this process no path to it. */
+        AUTO_CLOSE int freezer_fd = cgroup_open(&cgroup, CGROUP_UNIFIED, "cgroup.freeze", O_WRONLY);
+        AUTO_CLOSE int upper_fd = cgroup_freeze(&cgroup, err) < 0 ? -EINVAL : open_upper(request, &cgroup, err);
+
+        int r = upper_fd < 0 ? upper_fd : work(request, upper_fd, reply, err);
+        if (!fields_number(request->fields, "paused", false))
+                write_all(freezer_fd, "0", 1);
+        return r;
+}
+
+static int snapshot(const struct job_request *request, struct buffer *reply, struct error *err)
+{
         AUTO_BUFFER struct buffer in = { 0 };
         struct frame shell;
 
         if (enter_draft(request, err) < 0 || receive_shell(request, &in, &shell, err) < 0 ||
             store_shell(AT_FDCWD, DRAFT_SHELL, shell.fields.data, shell.fields.size, err) < 0)
                 return -EINVAL;
+        return work_while_frozen(request, copy_into_draft, reply, err);
+}
 
-        /* Opened first, since the copy leaves this process no path to it. */
-        AUTO_CLOSE int freezer_fd = cgroup_open(&cgroup, CGROUP_UNIFIED, "cgroup.freeze", O_WRONLY);
-        int r = freeze_and_copy(request, &cgroup, reply, err);
-        if (!paused)
-                write_all(freezer_fd, "0", 1);
-        return r;
+static int mount_layers(const struct job_request *request, struct error *err)
+{
+        struct stack stack;
+        stack_read(&stack, request->fields);
+        return stack_mount_view(&stack, err);
 }
 
 static int flatten(const struct job_request *request, struct buffer *reply, struct error *err)
 {
-        struct stack stack;
-        stack_read(&stack, request->fields);
-        AUTO_CLOSE int view_fd = stack_enter_bench(err) < 0 ? -1 : stack_mount_view(&stack, err);
+        AUTO_CLOSE int view_fd = mount_layers(request, err);
         return view_fd < 0 || enter_draft(request, err) < 0 ? -EINVAL : copy_into_draft(request, view_fd, reply, err);
+}
+
+static int diff(const struct job_request *request, int upper_fd, struct buffer *reply, struct error *err)
+{
+        AUTO_CLOSE int base_fd = mount_layers(request, err);
+        struct field secrets = { 0 };
+        if (base_fd < 0)
+                return base_fd;
+
+        fields_find(request->fields, "secrets", FIELD_BYTES, &secrets);
+        struct changes_request changes = {
+                .comparison = {
+                        .base_fd = base_fd,
+                        .upper_fd = upper_fd,
+                        .first_id = fields_number(request->fields, "first_host_id", 0),
+                        .top = fields_text(request->fields, "path", "/"),
+                        .omitted = request->fields,
+                        .cancel_fd = request->fds[FD_CANCEL],
+                        .deadline = now_usec() + LIMIT_DIFF_S * USEC_PER_SEC,
+                },
+                .patch_bytes = fields_number(request->fields, "patch_bytes", 0),
+                .secrets = { (char *)secrets.data, secrets.size },
+        };
+        leave_site();
+        return changes_describe(&changes, reply, err);
 }
 
 static int handle(const struct job_request *request, struct buffer *reply, struct error *err)
@@ -174,6 +204,8 @@ static int handle(const struct job_request *request, struct buffer *reply, struc
                 return snapshot(request, reply, err);
         case JOB_FLATTEN:
                 return flatten(request, reply, err);
+        case JOB_DIFF:
+                return work_while_frozen(request, diff, reply, err);
         case JOB_PAUSE:
                 return pause_sandbox(request, err);
         default:

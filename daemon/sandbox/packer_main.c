@@ -13,10 +13,10 @@ static int handle(const struct job_request *request, struct buffer *reply, struc
         int r = namespace_enter(JOB_FD_WORKSHOP);
         if (r < 0)
                 return error_errno(err, r, "enter the helpers' mount namespace");
-        close_many((int[]){ JOB_FD_WORKSHOP, JOB_FD_SKELETON, JOB_FD_LOCK }, 3);
 
         stack_read(&stack, request->fields);
-        AUTO_CLOSE int view_fd = stack_enter_bench(err) < 0 ? -1 : stack_mount_view(&stack, err);
+        AUTO_CLOSE int view_fd = stack_mount_view(&stack, err);
+        close_many((int[]){ JOB_FD_WORKSHOP, JOB_FD_SKELETON, JOB_FD_LOCK }, 3);
         if (view_fd < 0)
                 return -EINVAL;
         if (fchdir(view_fd) < 0)

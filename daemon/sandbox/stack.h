@@ -25,5 +25,5 @@ int stack_attach(const struct stack *stack, int userns_fd, struct lower_option *
 /* Makes the working folder an empty one, in a mount namespace that ends with this process. Start in the workshop. */
 int stack_enter_bench(struct error *err);
 
-/* A detached, read-only view of the layers together. Leaves mounts in the working folder. */
+/* A detached, read-only view of the layers together. May move this process into a mount namespace of its own. */
 int stack_mount_view(const struct stack *stack, struct error *err);

@@ -10,6 +10,7 @@
 #include "server/images.h"
 #include "server/network.h"
 #include "server/registry.h"
+#include "server/secrets.h"
 #include "server/snapshot_records.h"
 
 static void take_step(struct capture *capture)
@@ -56,6 +57,7 @@ struct call *capture_end(struct capture *capture)
         if (capture->flat_draft[0])
                 images_discard(call->server, capture->flat_draft);
         layer_release(&capture->layers);
+        cJSON_Delete(capture->withheld);
         free(capture);
         call->cancel = NULL;
         return call;
@@ -141,10 +143,14 @@ static void on_job_done(void *context, struct fields result, const struct error 
         close_and_reset(&capture->cancel_fd);
         if (capture->job.type == JOB_PAUSE && !aborted && !failure)
                 capture->sandbox->paused = true;
+        if (!aborted && failure)
+                err = *failure;
         if (capture->sandbox)
                 sandbox_thaw(capture->sandbox);
+        if (capture->sandbox && failure)
+                secrets_mask_error(&capture->sandbox->secrets, &err);
         if (aborted || failure)
-                call_fail(capture_end(capture), aborted ? &err : failure);
+                call_fail(capture_end(capture), &err);
         else
                 take_step(capture);
 }

@@ -32,6 +32,7 @@ struct capture {
         struct layer *layers;
 
         struct sandbox *successor; /* of a rollback, until it takes over; destroyed with the capture */
+        cJSON *withheld;           /* the folders that a diff was not to look at */
 };
 
 /* Runs `first` when it is the call's turn at the sandbox that it names. */

@@ -124,7 +124,7 @@ static void on_member_event(struct port *port)
         struct frame frame;
         struct error err;
 
-        int r = frame_peek(&port->in, LIMIT_RESULT_BYTES, &frame);
+        int r = frame_peek(&port->in, LIMIT_RESULT_BYTES + LIMIT_PATCH_BYTES, &frame);
         if (r == 0 && !port->ended)
                 return;
         if (r <= 0) {

@@ -103,19 +103,24 @@ static int deny(const struct sandbox *sandbox, const cJSON *rule, cJSON *details
                          reason ? ": " : "", reason ? reason : "");
 }
 
+bool gate_holds_outputs(const struct sandbox *sandbox)
+{
+        const cJSON *rules = NULL;
+        struct error ignored;
+        return find_rules(sandbox, &rules, &ignored) < 0 ||
+               rule_verdict(rules_match(rules, &(struct action){ ACTION_SUBMIT })) != VERDICT_ALLOW;
+}
+
 /* Where submit is gated, the outputs leave only as the copy that was approved. */
 static int begin(struct call *call, struct sandbox *sandbox, struct error *err)
 {
         const struct guest_method *method = call->method->guest;
-        struct ruling on_submit = { VERDICT_ALLOW };
         AUTO_BUFFER struct buffer path = { 0 };
         const cJSON *rules = NULL;
 
         if (find_rules(sandbox, &rules, err) < 0)
                 return -EINVAL;
-        if (method->tool == TOOL_FILES && (method->channels & CHANNEL_OUTPUT))
-                judge(&on_submit, rules, &(struct action){ ACTION_SUBMIT });
-        if (on_submit.verdict != VERDICT_ALLOW) {
+        if (method->tool == TOOL_FILES && (method->channels & CHANNEL_OUTPUT) && gate_holds_outputs(sandbox)) {
                 rules_normal_path(&path, GUEST_WORKDIR, json_text(call->params, "path", "/"));
                 sandbox = review_deliverer(sandbox, path.failed ? "/" : path.data, err);
         }

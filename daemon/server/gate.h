@@ -14,6 +14,9 @@ int gate_pass_tree(struct call *call, struct sandbox *sandbox, enum action_kind 
 /* Only reads files, by what the method table says. */
 bool gate_is_reading(const struct call *call);
 
+/* Whether a rule asks about submit or denies it. */
+bool gate_holds_outputs(const struct sandbox *sandbox);
+
 bool gate_has_host_rules(const struct sandbox *sandbox);
 
 /* Calls `done` exactly once, perhaps at once. */

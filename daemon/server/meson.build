@@ -24,6 +24,7 @@ server = declare_dependency(
       'create.c',
       'crew.c',
       'delegate.c',
+      'diff.c',
       'egress.c',
       'egress_answers.c',
       'fork.c',

@@ -8,6 +8,7 @@
 #include "server/capture.h"
 #include "server/commit.h"
 #include "server/create.h"
+#include "server/diff.h"
 #include "server/fork.h"
 #include "server/images.h"
 #include "server/registry.h"
@@ -84,6 +85,9 @@ static const struct method daemon_methods[] = {
           FIELDS(PARAM_SANDBOX, { "count", SCHEMA_INTEGER, .min = 1, .max = LIMIT_FORK_COUNT },
                  { "name", SCHEMA_NAME }) },
         { "rollback", method_rollback, FIELDS(PARAM_SANDBOX, PARAM_NAME("snapshot")) },
+        { "diff", method_diff,
+          FIELDS(PARAM_SANDBOX, { "path", SCHEMA_TEXT, .min = 1, .max = LIMIT_PATH_BYTES }, { "patch", SCHEMA_FLAG },
+                 { "max_patch_bytes", SCHEMA_INTEGER, .min = 1, .max = LIMIT_PATCH_BYTES }) },
         { "pause", method_pause, FIELDS(PARAM_SANDBOX) },
         { "resume", method_resume, FIELDS(PARAM_SANDBOX) },
         { "commit", method_commit, FIELDS(PARAM_SANDBOX, PARAM_NAME("name")), .root_only = true },

@@ -10,8 +10,6 @@
 #include "server/secrets.h"
 #include "server/task.h"
 
-#define OUTPUTS GUEST_WORKDIR "/output"
-
 struct review {
         LIST_ENTRY(review) link;
         struct sandbox *source; /* NULL once the review is dropped */
@@ -160,7 +158,7 @@ static void on_answer(void *context, const cJSON *result, const struct error *fa
 static cJSON *outputs_params(void)
 {
         cJSON *params = cJSON_CreateObject();
-        json_set_text(params, "path", OUTPUTS);
+        json_set_text(params, "path", REVIEWED_FOLDER);
         return params;
 }
 
@@ -229,12 +227,12 @@ struct sandbox *review_deliverer(struct sandbox *sandbox, const char *path, stru
 {
         const struct review *review = find(sandbox->server, sandbox);
 
-        if (is_within(path, OUTPUTS) && review && !review->call)
+        if (is_within(path, REVIEWED_FOLDER) && review && !review->call)
                 return review->copy;
-        if (!is_within(path, OUTPUTS) && !is_within(OUTPUTS, path))
+        if (!is_within(path, REVIEWED_FOLDER) && !is_within(REVIEWED_FOLDER, path))
                 return sandbox;
         error_format(err, ERR_DENIED,
-                     "profile '%s' lets " OUTPUTS " leave only by itself, after a submit that was approved",
+                     "profile '%s' lets " REVIEWED_FOLDER " leave only by itself, after a submit that was approved",
                      sandbox->blueprint.profile);
         return NULL;
 }

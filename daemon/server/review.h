@@ -7,6 +7,8 @@
 
 #include "server/sandbox.h"
 
+#define REVIEWED_FOLDER GUEST_WORKDIR "/output"
+
 int review_start(struct call *call, struct sandbox *sandbox, const cJSON *rule, struct error *err);
 
 /* Which sandbox serves a download of the normal `path`: this one, its approved copy, or none. */

@@ -76,6 +76,14 @@ int sandbox_check_alive(const struct sandbox *sandbox, struct error *err)
                          sandbox->end_reason ? sandbox->end_reason : "the daemon ran out of memory");
 }
 
+int sandbox_check_tool(const struct sandbox *sandbox, enum tool tool, struct error *err)
+{
+        if (sandbox->blueprint.tools & tool)
+                return 0;
+        return error_set(err, ERR_DENIED, "profile '%s' does not permit the tool '%s'", sandbox->blueprint.profile,
+                         tool_name(tool));
+}
+
 static void submit_job(struct sandbox *sandbox, struct crew *crew, enum job_type type, job_done *done)
 {
         sandbox->job.user = sandbox->blueprint.owner;

@@ -112,5 +112,6 @@ void sandbox_abandon(struct sandbox *sandbox);
 
 /* Fails with the reason if it has ended. */
 int sandbox_check_alive(const struct sandbox *sandbox, struct error *err);
+int sandbox_check_tool(const struct sandbox *sandbox, enum tool tool, struct error *err);
 
 struct cgroup sandbox_cgroup(const struct sandbox *sandbox);

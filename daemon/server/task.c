@@ -215,10 +215,8 @@ static void write_request(const struct task *task, struct buffer *out)
 
 static int check_call(const struct call *call, const struct sandbox *sandbox, struct error *err)
 {
-        enum tool tool = call->method->guest->tool;
-        if (!(sandbox->blueprint.tools & tool))
-                return error_set(err, ERR_DENIED, "profile '%s' does not permit the tool '%s'",
-                                 sandbox->blueprint.profile, tool_name(tool));
+        if (sandbox_check_tool(sandbox, call->method->guest->tool, err) < 0)
+                return -EACCES;
         if (sandbox->paused && sandbox->state == SANDBOX_RUNNING)
                 return error_set(err, ERR_UNAVAILABLE, "sandbox %s is paused; resume it first", sandbox->id);
         if (json_get(call->params, "terminal") && !json_get(call->params, "stream"))

@@ -28,6 +28,8 @@ enum job_type {
         JOB_FLATTEN,  /* layers, draft, room_bytes, reserve_bytes -> size_bytes */
         JOB_PAUSE,    /* id, owner */
         JOB_SYNC,
+        JOB_DIFF, /* id, owner, first_host_id, paused, omitted, layers, path, patch_bytes, secrets -> as `diff` returns
+                   */
 };
 
 struct job_request {

@@ -66,6 +66,14 @@ def test_a_file_that_is_no_trajectory_is_named(replay, scratch):
     assert "t.json: this is no trajectory" in replay("t.json").stderr
 
 
+def test_a_run_records_what_it_changed(run, model):
+    done = run(model(bash("echo '<b>' >made; touch /tmp/elsewhere"), SUBMIT))
+    diff = json.loads((done.folder / "trajectory.json").read_text())["diff"]
+    assert [(each["change"], each["path"]) for each in diff["changes"]] == [("added", "/testbed/made")]
+    assert diff["patch"].endswith("+++ b/made\n@@ -0,0 +1,1 @@\n+<b>\n")
+    assert {("pre", "added       /testbed/made"), ("ins", "+<b>")} < set(Page(done.folder).texts)
+
+
 def test_the_page_holds_diffs_pictures_and_files(run, model):
     picture = base64.b64encode(png()).decode()
     script = [

@@ -38,6 +38,7 @@ REACHING = {
     "download_tree": {"path": "f", "stream": "json"},
     "stat": {"path": "."},
     "list_folder": {"path": "."},
+    "diff": {},
     "shell_list": {},
     "shell_close": {"shell": "main"},
     "job_list": {},

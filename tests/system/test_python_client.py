@@ -258,6 +258,9 @@ def test_snapshots_and_forks_are_independent_copies(host):
             seen = [each.bash("echo $(<count) $mode").stdout for each in (first, second, third, box)]
             assert seen == ["2 test\n", "1 test\n", "1 test\n", "1 test\n"]
             assert second.inspect().limits["pids"] == 50
+            changed = first.diff(".", patch=True)
+            assert [(each.change, each.path) for each in changed.changes] == [("modified", "/testbed/count")]
+            assert changed.patch.endswith("-1\n+2\n")
             first.rollback(saved)
             assert first.download("count") == b"1\n"
     wait_until(lambda: host.snapshots() == [], "the temporary snapshot to go")

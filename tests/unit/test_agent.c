@@ -6,12 +6,12 @@
 
 #include <cmocka.h>
 
-#include "agent/diff.h"
 #include "agent/model.h"
 #include "agent/prompt.h"
 #include "agent/secret.h"
 #include "agent/text.h"
 #include "agent/text_calls.h"
+#include "base/line_diff.h"
 
 static void addresses_are_completed_for_each_provider(void **state)
 {

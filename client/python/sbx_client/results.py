@@ -213,6 +213,34 @@ class Snapshot:
 
 
 @dataclass(slots=True)
+class Change:
+    """`change` is added, modified, deleted, renamed or attributes. The fields of a side that is absent are None."""
+
+    path: str
+    change: str
+    type: str
+    size: int | None
+    mode: int | None
+    uid: int | None
+    gid: int | None
+    old_path: str | None
+    old_size: int | None
+    old_mode: int | None
+    old_uid: int | None
+    old_gid: int | None
+
+
+@dataclass(slots=True)
+class Diff:
+    """`left_out` gives the reason for each path."""
+
+    changes: list[Change]
+    patch: str | None
+    left_out: dict[str, str]
+    truncated: bool
+
+
+@dataclass(slots=True)
 class Profile:
     name: str
     description: str

@@ -159,6 +159,16 @@ class _Sandbox(Resource):
         """Replaces the files and the shell's state with a snapshot's, and ends all processes."""
         yield from self._call("rollback", snapshot=snapshot if isinstance(snapshot, str) else snapshot.snapshot)
 
+    @operation
+    def diff(
+        self, path: str | None = None, *, patch: bool = False, max_patch_bytes: int | None = None
+    ) -> Steps[results.Diff]:
+        """What differs from the image or snapshot that it started from. A patch's names are relative to `path`."""
+        result = yield from self._call("diff", path=path, patch=patch, max_patch_bytes=max_patch_bytes)
+        changes = [build(results.Change, each) for each in result["changes"]]
+        left_out = {each["path"]: each["reason"] for each in result["left_out"]}
+        return build(results.Diff, result | {"changes": changes, "left_out": left_out})
+
     def _fork(self, count: int) -> Steps[list[Self]]:
         details = yield from self._call("inspect")
         snapshot = (yield from self._call("snapshot", temporary=True))["snapshot"]
