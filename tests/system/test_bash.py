@@ -368,3 +368,30 @@ def test_a_daemon_s_death_cancels_the_calls_in_flight_and_spares_the_jobs(start_
     daemon.start()
     sandbox.client = daemon.connect()
     assert sandbox.run("pgrep -ax sleep | cut -d' ' -f3; pwd; ls") == "301\n/tmp\n"
+
+
+def slow_listing(wait):
+    """Holds the shell up between its status and its list of exports."""
+    return f"trap '[[ $BASH_COMMAND != *declare?-px ]] || {wait}' DEBUG"
+
+
+def test_a_shell_killed_right_after_a_call_leaves_that_calls_exports(sandbox):
+    shell = sandbox.run(f"export kept=1; echo $$; {slow_listing('sleep 0.3')}").strip()
+    assert sandbox.exec("sh", "-c", f"kill -9 {shell}")["exit_code"] == 0
+    result = sandbox.bash("echo $kept")
+    assert (result["stdout"], result["shell_restarted"]) == ("1\n", True)
+
+
+def test_a_queued_call_that_times_out_leaves_the_exports_of_the_one_before(sandbox):
+    first = sandbox.start("bash", command=f"export kept=1; sleep 0.1; {slow_listing('sleep 0.3')}")
+    second = sandbox.start("bash", command="sleep 60", timeout_s=0.05)
+    assert sandbox.client.wait(first)["exit_code"] == 0
+    assert sandbox.client.wait(second)["timed_out"]
+    assert sandbox.run("echo $kept") == "1\n"
+
+
+def test_a_shell_that_never_lists_its_exports_holds_up_nothing_for_long(sandbox):
+    sandbox.run(slow_listing("sleep 600"))
+    assert sandbox.exec("echo", "hi")["stdout"] == "hi\n"
+    assert sandbox.bash("echo stuck", timeout_s=0.2)["timed_out"]
+    assert sandbox.run("echo fresh") == "fresh\n"

@@ -6,6 +6,7 @@ unit_tests = {
   'agent': agent,
   'base': [wire, libcrypto],
   'server': server,
+  'filter': [policy, dependency('libseccomp')],
   'hosts': policy,
   'tree': wire,
   'units': ctl_units,
