@@ -26,7 +26,14 @@ json.dump(config, open(sys.argv[1], "w"))
 END
 
 container=(run --bundle "$scratch/bundle" "sbx-bench-$$")
-offer BENCH_CRUN crun --root "$scratch/crun" --cgroup-manager disabled "${container[@]}"
+crun=(crun --root "$scratch/crun" --cgroup-manager disabled "${container[@]}")
+if [[ -d /sys/fs/cgroup/unified ]]; then
+        # crun refuses a hybrid host, so it runs in a mount namespace where the v2 tree is covered.
+        read -r holder < <(unshare --mount sh -c 'mount -t tmpfs none /sys/fs/cgroup/unified; echo $$; exec sleep infinity')
+        daemons+=("$holder")
+        crun=(nsenter --mount --target "$holder" "${crun[@]}")
+fi
+offer BENCH_CRUN "${crun[@]}"
 offer BENCH_RUNC runc --root "$scratch/runc" "${container[@]}"
 offer BENCH_RUNSC runsc --root "$scratch/runsc" --network none --ignore-cgroups "${container[@]}"
 if pgrep -x dockerd >/dev/null && docker import "$tar" "sbx-bench-$$" &>/dev/null; then
