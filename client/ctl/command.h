@@ -31,6 +31,8 @@
         ROW(snapshot_create) \
         ROW(snapshot_list) \
         ROW(snapshot_remove) \
+        ROW(cache_list) \
+        ROW(cache_remove) \
         ROW(job_list) \
         ROW(job_stop) \
         ROW(logs) \

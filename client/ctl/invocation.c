@@ -62,6 +62,17 @@ cJSON *invocation_call(struct invocation *invocation, const char *method, cJSON 
         return sbx_call(invocation->sbx, method, TAKE_PTR(owned), err);
 }
 
+void invocation_print_list(const struct invocation *invocation, const cJSON *result, const char *key,
+                           const struct column *columns)
+{
+        if (flag_given(invocation, "json"))
+                print_json(result);
+        else if (flag_given(invocation, "quiet"))
+                table_print_column(&columns[0], json_get(result, key));
+        else
+                table_print(columns, json_get(result, key));
+}
+
 int invocation_list(struct invocation *invocation, const char *method, cJSON *params, const char *key,
                     const struct column *columns, struct error *err)
 {
@@ -69,12 +80,7 @@ int invocation_list(struct invocation *invocation, const char *method, cJSON *pa
 
         if (!result)
                 return -EIO;
-        if (flag_given(invocation, "json"))
-                print_json(result);
-        else if (flag_given(invocation, "quiet"))
-                table_print_column(&columns[0], json_get(result, key));
-        else
-                table_print(columns, json_get(result, key));
+        invocation_print_list(invocation, result, key, columns);
         return EXIT_SUCCESS;
 }
 
@@ -91,31 +97,50 @@ int invocation_show(struct invocation *invocation, const char *method, cJSON *pa
         return EXIT_SUCCESS;
 }
 
-int invocation_call_each(struct invocation *invocation, const char *method, const char *key, const char *heading,
-                         struct error *err)
+int invocation_for_each(struct invocation *invocation, operand_action *act, const void *context, const char *heading)
 {
         AUTO_JSON cJSON *report = cJSON_CreateObject();
         cJSON *done = cJSON_AddArrayToObject(report, heading);
         bool json = flag_given(invocation, "json");
         int status = EXIT_SUCCESS;
+        struct error err;
 
-        int r = invocation_connect(invocation, err);
-        if (r < 0)
-                return r;
         for (char **operand = invocation->operands; *operand; operand++) {
-                cJSON *params = cJSON_CreateObject();
-                json_set_text(params, key, *operand);
-                AUTO_JSON cJSON *result = sbx_call(invocation->sbx, method, params, err);
-                if (result && json) {
+                bool worked = act(invocation, *operand, context, &err) == 0;
+                if (worked && json) {
                         cJSON_AddItemToArray(done, cJSON_CreateString(*operand));
-                } else if (result) {
+                } else if (worked) {
                         print_line("%s", *operand);
-                } else if (err->kind != ERR_NOT_FOUND || !flag_given(invocation, "force")) {
-                        say("%s", err->message);
+                } else if (err.kind != ERR_NOT_FOUND || !flag_given(invocation, "force")) {
+                        say("%s", err.message);
                         status = EXIT_FAILURE;
                 }
         }
         if (json)
                 print_json(report);
         return status;
+}
+
+struct operand_call {
+        const char *method;
+        const char *key;
+};
+
+static int call_with_operand(struct invocation *invocation, const char *operand, const void *context, struct error *err)
+{
+        const struct operand_call *call = context;
+        cJSON *params = cJSON_CreateObject();
+
+        json_set_text(params, call->key, operand);
+        AUTO_JSON cJSON *result = sbx_call(invocation->sbx, call->method, params, err);
+        return result ? 0 : -EIO;
+}
+
+int invocation_call_each(struct invocation *invocation, const char *method, const char *key, const char *heading,
+                         struct error *err)
+{
+        int r = invocation_connect(invocation, err);
+        if (r < 0)
+                return r;
+        return invocation_for_each(invocation, call_with_operand, &(struct operand_call){ method, key }, heading);
 }

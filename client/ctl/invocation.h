@@ -39,16 +39,25 @@ int invocation_connect(struct invocation *invocation, struct error *err);
 /* sbx_call(), connecting first. */
 cJSON *invocation_call(struct invocation *invocation, const char *method, cJSON *params, struct error *err);
 
-/* Calls, and prints the result's array `key`: as a table, as JSON, or with --quiet as its first column alone. */
+/* Prints the result's array `key`: as a table, as JSON, or with --quiet as its first column alone. */
+void invocation_print_list(const struct invocation *invocation, const cJSON *result, const char *key,
+                           const struct column *columns);
+
+/* The same, of what a call returns. */
 int invocation_list(struct invocation *invocation, const char *method, cJSON *params, const char *key,
                     const struct column *columns, struct error *err);
 
 /* Calls, and prints the result's fields. */
 int invocation_show(struct invocation *invocation, const char *method, cJSON *params, struct error *err);
 
+typedef int operand_action(struct invocation *invocation, const char *operand, const void *context, struct error *err);
+
 /*
- * Calls `method` once for each operand, given as the parameter `key`, and prints those that worked, under `heading` in
- * JSON. One failure does not stop the rest. With --force, what does not exist is no failure. Returns the exit status.
+ * Acts on each operand, and prints those that worked, under `heading` in JSON. One failure does not stop the rest. With
+ * --force, what does not exist is no failure. Returns the exit status.
  */
+int invocation_for_each(struct invocation *invocation, operand_action *act, const void *context, const char *heading);
+
+/* The same, calling `method` with the operand as its parameter `key`. */
 int invocation_call_each(struct invocation *invocation, const char *method, const char *key, const char *heading,
                          struct error *err);

@@ -7,6 +7,8 @@ sbxctl = executable(
     'advice.c',
     'approvals.c',
     'audit.c',
+    'cache.c',
+    'cache_store.c',
     'child.c',
     'collect.c',
     'command.c',

@@ -1,5 +1,6 @@
 #include <string.h>
 
+#include "ctl/cache.h"
 #include "ctl/collect.h"
 #include "ctl/create.h"
 #include "ctl/exec.h"
@@ -29,16 +30,28 @@ static char *create_for_program(struct invocation *invocation, const char *name,
         return sandbox;
 }
 
+static char *create_with_caches(struct invocation *invocation, const char *name, const cJSON *params,
+                                struct caches *caches, struct error *err)
+{
+        for (;;) {
+                AUTO_FREE char *sandbox = create_for_program(invocation, name, params, err);
+                if (!sandbox || caches_restore(caches, invocation, sandbox))
+                        return TAKE_PTR(sandbox);
+                sandbox_discard(invocation, sandbox);
+        }
+}
+
 static int run_in_new_sandbox(struct invocation *invocation, char *const *argv, bool has_terminal, struct error *err)
 {
         const char *name = flag_value(invocation, "name");
+        CLEANUP(caches_free) struct caches caches = { .store.fd = -1 };
 
         if (name && flag_given(invocation, "standalone"))
                 return error_set(err, ERR_INVALID_PARAMS, "--name keeps a sandbox, which --standalone cannot do");
         AUTO_JSON cJSON *params = program_describe(invocation, argv, has_terminal, err);
-        if (!params || outputs_prepare(invocation, err) < 0)
+        if (!params || caches_open(&caches, invocation, err) < 0 || outputs_prepare(invocation, err) < 0)
                 return -EINVAL;
-        AUTO_FREE char *sandbox = create_for_program(invocation, name, params, err);
+        AUTO_FREE char *sandbox = create_with_caches(invocation, name, params, &caches, err);
         if (!sandbox)
                 return -EIO;
 
@@ -47,6 +60,8 @@ static int run_in_new_sandbox(struct invocation *invocation, char *const *argv, 
                 mention_if_image(invocation, argv[0]);
         if (!outputs_collect(invocation, sandbox) && status == EXIT_SUCCESS)
                 status = EXIT_OWN_FAULT;
+        if (status == EXIT_SUCCESS)
+                caches_save(&caches, invocation->sbx, sandbox);
         /* An unnamed sandbox ends with the connection, and nobody need wait for that. */
         if (name && flag_given(invocation, "rm"))
                 sandbox_discard(invocation, sandbox);
@@ -68,6 +83,7 @@ static int run_run(struct invocation *invocation, struct error *err)
 static const struct flag run_flags[] = {
         { "output", 'o', "[PATH:]HOST_PATH",
           "Afterwards, even on failure, copy PATH (default: /testbed/output) to the host", VALUE_FILE },
+        { "cache", 0, "KEY:PATH", "Start with the folder PATH as the last successful run with this KEY left it" },
         { "name", 0, "NAME", "Keep the sandbox, under this name" },
         { "rm", 0, NULL, "Destroy it afterwards, even if it has a name" },
         { 0 },
@@ -95,6 +111,8 @@ const struct command command_run = {
                 { "sbxctl run --memory 2G --cpus 1 --timeout 30s -- python3 - <untrusted.py" },
                 { "sbxctl run --profile ci -v .:/src:cow -w /src -o logs:logs -- make test",
                   "Test this folder without changing it, and bring back /src/logs" },
+                { "sbxctl run --profile packages --cache pip:/root/.cache/pip -- pip install rich",
+                  "Download it only the first time" },
                 { "sudo sbxctl run --standalone -- uname -a", "With no service running" },
         },
         .run = run_run,

@@ -44,7 +44,7 @@ static void append_number(struct buffer *out, const char *key, double value)
                 buffer_append_text(out, format_size(value).text);
         else if (ends_with(key, "_s") && value > 0)
                 buffer_append_text(out, format_duration(value).text);
-        else if (strcmp(key, "created") == 0)
+        else if (strcmp(key, "created") == 0 || strcmp(key, "used") == 0)
                 append_age(out, value);
         else
                 buffer_printf(out, "%.15g", value);

@@ -1,4 +1,4 @@
-/* Results for people. A value's key says how it reads: *_bytes is a size, *_s a time, `created` a date. */
+/* Results for people. A value's key says how it reads: *_bytes is a size, *_s a time, `created` or `used` a date. */
 #pragma once
 
 #include "base/json.h"

@@ -2,8 +2,10 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/socket.h>
 
 #include "base/io.h"
+#include "base/limit.h"
 #include "base/utf8.h"
 #include "lib/sbx.h"
 #include "wire/tree.h"
@@ -92,4 +94,59 @@ int sbx_copy_out(struct sbx *sbx, const char *sandbox, const char *path, const c
         int r = tree_unpack(AT_FDCWD, host_path, stream_fd, TREE_INTO_HOST, &counts, err);
         close_and_reset(&stream_fd);
         return finish_copy(sbx, call, MIN(r, 0), &counts, copied, err);
+}
+
+static int send_all(int fd, const void *data, size_t size)
+{
+        for (size_t done = 0; done < size;) {
+                ssize_t count = TEMP_FAILURE_RETRY(send(fd, (const char *)data + done, size - done, MSG_NOSIGNAL));
+                if (count < 0)
+                        return -errno;
+                done += count;
+        }
+        return 0;
+}
+
+static int pass_bytes(int from_fd, int to_fd, int (*put)(int, const void *, size_t), int64_t limit)
+{
+        char chunk[64 * KIB];
+
+        for (;;) {
+                ssize_t count = TEMP_FAILURE_RETRY(read(from_fd, chunk, sizeof(chunk)));
+                if (count <= 0)
+                        return or_errno(count);
+                limit -= count;
+                int r = limit < 0 ? -EFBIG : put(to_fd, chunk, count);
+                if (r < 0)
+                        return r;
+        }
+}
+
+int sbx_tree_record(struct sbx *sbx, const char *sandbox, const char *path, int file_fd, int64_t limit,
+                    struct error *err)
+{
+        AUTO_CLOSE int stream_fd = -1;
+
+        int64_t call = start_copy(sbx, sandbox, path, SBX_STDOUT, &stream_fd, err);
+        if (call < 0)
+                return (int)call;
+        int r = pass_bytes(stream_fd, file_fd, write_all, limit);
+        if (r < 0)
+                error_format_errno(err, -r, "store '%s'", path);
+        close_and_reset(&stream_fd);
+        return finish_copy(sbx, call, r, NULL, NULL, err);
+}
+
+int sbx_tree_replay(struct sbx *sbx, const char *sandbox, int file_fd, const char *path, struct error *err)
+{
+        AUTO_CLOSE int stream_fd = -1;
+
+        int64_t call = start_copy(sbx, sandbox, path, SBX_STDIN, &stream_fd, err);
+        if (call < 0)
+                return (int)call;
+        int r = pass_bytes(file_fd, stream_fd, send_all, INT64_MAX);
+        if (r < 0)
+                error_format_errno(err, -r, "send '%s'", path);
+        close_and_reset(&stream_fd);
+        return finish_copy(sbx, call, r, NULL, NULL, err);
 }

@@ -105,3 +105,11 @@ int sbx_copy_in(struct sbx *sbx, const char *sandbox, const char *host_path, con
                 struct sbx_copied *copied, struct error *err);
 int sbx_copy_out(struct sbx *sbx, const char *sandbox, const char *path, const char *host_path,
                  struct sbx_copied *copied, struct error *err);
+
+/*
+ * A tree as the bytes that it travels in, which the host does not interpret: written to a file, and sent from one.
+ * Recording fails with -EFBIG past `limit` bytes.
+ */
+int sbx_tree_record(struct sbx *sbx, const char *sandbox, const char *path, int file_fd, int64_t limit,
+                    struct error *err);
+int sbx_tree_replay(struct sbx *sbx, const char *sandbox, int file_fd, const char *path, struct error *err);

@@ -112,6 +112,12 @@
 #define LIMIT_TREE_DEPTH 256
 #define LIMIT_TREE_LINK_BYTES (4 * MIB) /* of paths kept for hard links, and again for symlinks */
 
+/* sbxctl run --cache */
+#define LIMIT_CACHES 16
+#define LIMIT_CACHE_KEY_BYTES 200
+#define DEFAULT_CACHE_BYTES (10 * GIB)
+#define DEFAULT_CACHE_AGE_S (7 * 86400)
+
 /* Shells and jobs */
 #define LIMIT_SHELLS 32
 #define LIMIT_QUEUED_COMMAND_BYTES (4 * MIB)
