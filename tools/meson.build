@@ -5,4 +5,6 @@ executable(
   dependencies: libsbx,
 )
 
+install_data('gitlab-executor', install_dir: helper_dir, install_mode: 'rwxr-xr-x')
+
 subdir('packaging')
