@@ -184,6 +184,8 @@ static void run_call(struct episode *episode, cJSON *step, const cJSON *call)
         json_set(metadata, "ok", cJSON_CreateBool(ok));
         json_set_copy(metadata, "tool", json_get(result, "tool"));
         json_set_copy(metadata, "exit_code", json_get(result, "exit_code"));
+        if (json_get(result, "error"))
+                json_set_copy(metadata, "error", json_get(result, "error"));
         if (!result) {
                 json_set_text(metadata, "error", error_kind_name(episode->error.kind));
                 episode_observe(episode, step, episode->error.message);

@@ -159,6 +159,7 @@ cJSON *tools_explain_failure(const struct error *err)
         cJSON *result = cJSON_CreateObject();
         json_set_text(result, "tool", NULL);
         cJSON_AddFalseToObject(result, "ok");
+        json_set_text(result, "error", error_kind_name(err->kind));
         json_set_text(result, "text", buffer_text(&text));
         return result;
 }
