@@ -5,6 +5,7 @@
 #include <linux/openat2.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/syscall.h>
 
 #include "base/io.h"
@@ -154,6 +155,12 @@ int remove_tree_at(int dir_fd, const char *name)
                 }
         }
         return remove_leaf(dir_fd, name);
+}
+
+int64_t free_bytes_of(int fd)
+{
+        struct statfs disk;
+        return fstatfs(fd, &disk) < 0 ? INT64_MAX : (int64_t)(disk.f_bavail * disk.f_frsize);
 }
 
 bool is_within(const char *path, const char *folder)

@@ -30,5 +30,8 @@ struct dirent *next_entry(DIR *dir);
 /* rm -rf at any depth, in constant memory, following no symlink and entering no mount. A missing name is no error. */
 int remove_tree_at(int dir_fd, const char *name);
 
+/* Of the file system that holds `fd`; INT64_MAX if it does not say. */
+int64_t free_bytes_of(int fd);
+
 /* Whether `path` is `folder` or beneath it, going by their text alone. */
 bool is_within(const char *path, const char *folder);

@@ -11,7 +11,6 @@
 #include <poll.h>
 #include <string.h>
 #include <sys/sendfile.h>
-#include <sys/statfs.h>
 
 #include "base/clock.h"
 #include "base/fs.h"
@@ -53,13 +52,12 @@ struct walk {
 static int check_surroundings(const struct walk *walk)
 {
         const struct copy *copy = walk->copy;
-        struct statfs disk;
 
         if (poll(&(struct pollfd){ copy->cancel_fd, POLLIN }, 1, 0) > 0)
                 return error_set(walk->err, ERR_CANCELLED, "the snapshot was cancelled");
         if (now_usec() > walk->deadline)
                 return error_set(walk->err, ERR_TIMED_OUT, "the snapshot took longer than %d s", LIMIT_COPY_S);
-        if (fstatfs(walk->to_fd, &disk) < 0 || (int64_t)(disk.f_bavail * disk.f_bsize) >= copy->reserve_bytes)
+        if (free_bytes_of(walk->to_fd) >= copy->reserve_bytes)
                 return 0;
         return error_set(walk->err, ERR_UNAVAILABLE,
                          "the snapshot would leave the host's disk less than its reserve of %" PRId64 " MiB free",

@@ -36,6 +36,7 @@ static const struct schema profile_schema[] = {
         { "groups", SCHEMA_ARRAY, .members = &any_value },
         { "limits", SCHEMA_OBJECT, .members = allowance_schema },
         { "storage", SCHEMA_TEXT, .choices = storage_names },
+        { "preallocate", SCHEMA_FLAG },
         { "seccomp", SCHEMA_NAME },
         { "tools", SCHEMA_ARRAY, .members = &tool_item },
         { "mounts", SCHEMA_OBJECT, .members = mounts_schema },

@@ -33,6 +33,10 @@ static const struct counter_source {
         [COUNTER_ACTIVE_CACHE_BYTES] = { CGROUP_MEMORY,
                                          { "memory.stat", "active_file" },
                                          { "memory.stat", "total_active_file" } },
+        [COUNTER_DIRTY_BYTES] = { CGROUP_MEMORY, { "memory.stat", "file_dirty" }, { "memory.stat", "total_dirty" } },
+        [COUNTER_WRITEBACK_BYTES] = { CGROUP_MEMORY,
+                                      { "memory.stat", "file_writeback" },
+                                      { "memory.stat", "total_writeback" } },
         [COUNTER_OOM_KILLS] = { CGROUP_MEMORY, { "memory.events", "oom_kill" }, { "memory.oom_control", "oom_kill" } },
         [COUNTER_PIDS] = { CGROUP_PIDS, { "pids.current" }, { "pids.current" } },
         [COUNTER_REFUSED_FORKS] = { CGROUP_PIDS, { "pids.events", "max" }, { "pids.events", "max" } },
@@ -220,6 +224,11 @@ int cgroup_freeze(const struct cgroup *cgroup, struct error *err)
                         ppoll(&(struct pollfd){ events_fd, POLLPRI }, 1, &wait, NULL);
         }
         return check(r, "freeze the processes of", cgroup, err);
+}
+
+void cgroup_begin_freeze(const struct cgroup *cgroup)
+{
+        set(cgroup, CGROUP_UNIFIED, "cgroup.freeze", 1);
 }
 
 void cgroup_thaw(const struct cgroup *cgroup)

@@ -31,6 +31,7 @@ int cgroup_remove(const struct cgroup *cgroup, struct error *err);
 
 /* Waits until no process in it runs. After a failure too, the caller must thaw it. */
 int cgroup_freeze(const struct cgroup *cgroup, struct error *err);
+void cgroup_begin_freeze(const struct cgroup *cgroup);
 void cgroup_thaw(const struct cgroup *cgroup);
 
 enum cgroup_counter {
@@ -38,6 +39,8 @@ enum cgroup_counter {
         COUNTER_MEMORY_PEAK_BYTES,
         COUNTER_INACTIVE_CACHE_BYTES,
         COUNTER_ACTIVE_CACHE_BYTES,
+        COUNTER_DIRTY_BYTES,
+        COUNTER_WRITEBACK_BYTES,
         COUNTER_OOM_KILLS,
         COUNTER_PIDS,
         COUNTER_REFUSED_FORKS,

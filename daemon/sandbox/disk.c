@@ -116,6 +116,29 @@ int disk_create(int folder_fd, const char *name, int64_t bytes, struct error *er
         return TAKE_FD(fd);
 }
 
+int disk_check_room(int state_fd, int64_t bytes, int64_t reserve_bytes, struct error *err)
+{
+        int64_t room = MAX(free_bytes_of(state_fd) - reserve_bytes, 0);
+        if (bytes <= room)
+                return 0;
+        return error_set(err, ERR_UNAVAILABLE,
+                         "cannot preallocate a disk of %" PRId64 " MiB: the host has %" PRId64
+                         " MiB free beyond its reserve; lower limits.disk_bytes, or give wait_s",
+                         bytes / MIB, room / MIB);
+}
+
+int disk_preallocate(int state_fd, int image_fd, int64_t bytes, int64_t reserve_bytes, struct error *err)
+{
+        /* Builders take turns, or together they could use up the reserve. */
+        AUTO_CLOSE int lock_fd = open_folder_at(state_fd, "templates", 0700);
+        int r = lock_fd < 0 ? lock_fd : or_errno(flock(lock_fd, LOCK_EX));
+        if (r == 0 && disk_check_room(state_fd, bytes, reserve_bytes, err) < 0)
+                return -ENOSPC;
+        if (r == 0)
+                r = or_errno(fallocate(image_fd, 0, 0, whole_blocks(bytes)));
+        return r < 0 ? error_errno(err, r, "preallocate the sandbox's disk on the host") : 0;
+}
+
 int disk_format(int state_fd, int device_fd, int64_t bytes, bool durable, struct error *err)
 {
         AUTO_CLOSE int template_fd = open_template(state_fd, whole_blocks(bytes), durable, err);
@@ -133,6 +156,14 @@ void disk_prefetch_little(const char *device)
         char path[64];
         FORMAT(path, "/sys/fs/ext4%s/mb_prefetch", strrchr(device, '/'));
         write_setting_at(AT_FDCWD, path, "1");
+}
+
+int disk_keep_blocks(const char *device, struct error *err)
+{
+        char path[64];
+        FORMAT(path, "/sys/fs/ext4%s/extent_max_zeroout_kb", strrchr(device, '/'));
+        int r = write_setting_at(AT_FDCWD, path, "0");
+        return r < 0 ? error_errno(err, r, "keep the disk preallocated, by writing to %s", path) : 0;
 }
 
 int disk_attach(int image_fd, char device[32], struct error *err)

@@ -8,6 +8,12 @@
 /* Makes the image `name`, all holes, and returns it open. */
 int disk_create(int folder_fd, const char *name, int64_t bytes, struct error *err);
 
+/* Whether the state folder's disk can spare `bytes`, and then still has its reserve. */
+int disk_check_room(int state_fd, int64_t bytes, int64_t reserve_bytes, struct error *err);
+
+/* Gives a new image all its blocks. They stay only if it is mounted without `discard`. */
+int disk_preallocate(int state_fd, int image_fd, int64_t bytes, int64_t reserve_bytes, struct error *err);
+
 /* Returns the loop device, which detaches itself once it is neither open nor mounted. */
 int disk_attach(int image_fd, char device[32], struct error *err);
 
@@ -19,3 +25,6 @@ int disk_format(int state_fd, int device_fd, int64_t bytes, bool durable, struct
 
 /* Of a mounted device. */
 void disk_prefetch_little(const char *device);
+
+/* Of a mounted device. ext4 would zero small ranges ahead of time, and a loop device does that by punching holes. */
+int disk_keep_blocks(const char *device, struct error *err);

@@ -10,6 +10,8 @@ void spec_write(const struct sandbox_spec *spec, struct buffer *out)
         frame_put_number(out, "owner_memory_bytes", spec->owner_memory_bytes);
         frame_put_number(out, "owner_pids", spec->owner_pids);
         frame_put_number(out, "in_memory", spec->in_memory);
+        frame_put_number(out, "preallocated", spec->preallocated);
+        frame_put_number(out, "reserve_bytes", spec->reserve_bytes);
         frame_put_bytes(out, "limits", &spec->limits, sizeof(spec->limits));
         frame_put_bytes(out, "filter", spec->filter, spec->filter_size);
         frame_put_text(out, "record", spec->record);
@@ -37,6 +39,8 @@ int spec_read(struct sandbox_spec *spec, struct fields fields, struct error *err
                 .owner_memory_bytes = fields_number(fields, "owner_memory_bytes", 0),
                 .owner_pids = fields_number(fields, "owner_pids", 0),
                 .in_memory = fields_number(fields, "in_memory", 0),
+                .preallocated = fields_number(fields, "preallocated", 0),
+                .reserve_bytes = fields_number(fields, "reserve_bytes", 0),
                 .filter = filter.data,
                 .filter_size = filter.size,
                 .record = fields_text(fields, "record", NULL),

@@ -20,6 +20,8 @@ struct sandbox_spec {
         int64_t owner_pids;
         struct stack stack; /* read only: sbxd writes the field `layers` itself */
         bool in_memory;
+        bool preallocated;
+        int64_t reserve_bytes; /* that preallocating leaves free on the host */
         struct allowance limits;
         const char *filter;
         size_t filter_size;

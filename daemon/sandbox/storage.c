@@ -44,6 +44,9 @@ static int mount_disk(const struct build *build, struct error *err)
                                                : disk_create(build->folder_fd, "disk", spec->limits.disk_bytes, err);
         if (image_fd < 0)
                 return image_fd;
+        if (spec->preallocated && !spec->revive &&
+            disk_preallocate(build->site->state_fd, image_fd, spec->limits.disk_bytes, spec->reserve_bytes, err) < 0)
+                return -ENOSPC;
 
         char device[32];
         AUTO_CLOSE int device_fd = disk_attach(image_fd, device, err);
@@ -51,12 +54,15 @@ static int mount_disk(const struct build *build, struct error *err)
                 return device_fd;
         if (!spec->revive && disk_format(build->site->state_fd, device_fd, spec->limits.disk_bytes, durable, err) < 0)
                 return -EINVAL;
-        AUTO_CLOSE int fd = mount_new("ext4", MOUNT_ATTR_NODEV | MOUNT_ATTR_NOATIME,
-                                      "source=%s,errors=remount-ro,discard,noinit_itable,no_prefetch_block_bitmaps%s",
-                                      device, durable ? "" : ",nobarrier");
+        AUTO_CLOSE int fd =
+                mount_new("ext4", MOUNT_ATTR_NODEV | MOUNT_ATTR_NOATIME,
+                          "source=%s,errors=remount-ro,%s,noinit_itable,no_prefetch_block_bitmaps%s", device,
+                          spec->preallocated ? "nodiscard" : "discard", durable ? "" : ",nobarrier");
         if (fd < 0)
                 return fd;
         disk_prefetch_little(device);
+        if (spec->preallocated && disk_keep_blocks(device, err) < 0)
+                return -EINVAL;
         int r = limit_io(build, device_fd, err);
         return r < 0 ? r : TAKE_FD(fd);
 }

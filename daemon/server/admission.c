@@ -3,10 +3,11 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
-#include <sys/statvfs.h>
 
 #include "base/clock.h"
+#include "base/fs.h"
 #include "base/io.h"
+#include "sandbox/disk.h"
 
 /* What must be free for a new sandbox to be of any use. */
 #define ROOM_BYTES (8 * MIB)
@@ -74,11 +75,12 @@ static bool host_has_memory(void)
         return available > HOST_RESERVE_BYTES;
 }
 
-static int check_disk(const struct server *server, struct error *err)
+static int check_disk(const struct server *server, const struct blueprint *blueprint, struct error *err)
 {
-        struct statvfs disk;
-        if (fstatvfs(server->state_fd, &disk) < 0 ||
-            (int64_t)(disk.f_bavail * disk.f_frsize) >= server->config.disk_reserve_bytes)
+        if (blueprint->preallocated &&
+            disk_check_room(server->state_fd, blueprint->limits.disk_bytes, server->config.disk_reserve_bytes, err) < 0)
+                return -ENOSPC;
+        if (!server->short_of_disk && free_bytes_of(server->state_fd) >= server->config.disk_reserve_bytes)
                 return 0;
         return error_set(err, ERR_UNAVAILABLE, "the disk of %s has less than its reserve of %" PRId64 " MiB free",
                          server->state_path, server->config.disk_reserve_bytes / MIB);
@@ -90,7 +92,7 @@ static int check_places(const struct server *server, const struct blueprint *blu
                 return error_set(err, ERR_UNAVAILABLE, "the daemon is being drained for maintenance; retry later");
         if (check_ceiling(server->metrics.claimed, server->config.ceiling.sandboxes, "sandboxes", err) < 0)
                 return -EAGAIN;
-        return blueprint->in_memory ? 0 : check_disk(server, err);
+        return blueprint->in_memory ? 0 : check_disk(server, blueprint, err);
 }
 
 static int check_own_places(const struct user *owner, struct error *err)

@@ -12,6 +12,7 @@
 #include "server/registry.h"
 #include "server/secrets.h"
 #include "server/snapshot_records.h"
+#include "server/stall.h"
 
 static void take_step(struct capture *capture)
 {
@@ -121,13 +122,17 @@ int capture_start(struct call *call, capture_step *first, struct error *err)
 
 bool sandbox_was_frozen(const struct sandbox *sandbox, int64_t usec)
 {
-        return sandbox->paused || !TAILQ_EMPTY(&sandbox->captures) || now_usec() - sandbox->last_thawed < usec;
+        return sandbox->paused || sandbox->stalled || !TAILQ_EMPTY(&sandbox->captures) ||
+               now_usec() - sandbox->last_thawed < usec;
 }
 
 void sandbox_thaw(struct sandbox *sandbox)
 {
         struct cgroup cgroup = sandbox_cgroup(sandbox);
-        if (!sandbox->paused)
+        /* A copier that began before the stall has thawed it. */
+        if (sandbox->stalled)
+                cgroup_begin_freeze(&cgroup);
+        else if (!sandbox->paused)
                 cgroup_thaw(&cgroup);
         sandbox->last_active = sandbox->last_thawed = now_usec();
 }
@@ -205,13 +210,16 @@ int capture_submit(struct capture *capture, enum job_type type, capture_step *ne
 {
         const struct sandbox *sandbox = capture->sandbox;
         struct job *job = &capture->job;
+        bool with_shell = type == JOB_SNAPSHOT || type == JOB_PAUSE;
 
-        int r = attach_descriptors(capture, type == JOB_SNAPSHOT || type == JOB_PAUSE);
+        if (with_shell && stall_check(sandbox, err) < 0)
+                return -ENOSPC;
+        int r = attach_descriptors(capture, with_shell);
         if (r < 0)
                 return error_errno(err, r, "make the copier's sockets");
         frame_put_text(&job->fields, "id", sandbox->place);
         frame_put_number(&job->fields, "owner", sandbox->blueprint.owner->uid);
-        frame_put_number(&job->fields, "paused", sandbox->paused);
+        frame_put_number(&job->fields, "paused", sandbox->paused || sandbox->stalled);
         frame_put_number(&job->fields, "room_bytes", room_of(sandbox->blueprint.owner));
         frame_put_number(&job->fields, "reserve_bytes", sandbox->server->config.disk_reserve_bytes);
         job->user = sandbox->blueprint.owner;

@@ -57,7 +57,7 @@ struct call *capture_end(struct capture *capture);
 void captures_fail(struct sandbox *sandbox, const struct error *err);
 void captures_move(struct sandbox *from, struct sandbox *to);
 
-/* Unless it is paused. */
+/* Unless it is paused or stalled. */
 void sandbox_thaw(struct sandbox *sandbox);
 
 /* Whether the sandbox is frozen, or was within `usec`, and so cannot be blamed for a late answer. */

@@ -70,6 +70,10 @@ static int draw_blueprint(const struct call *call, const struct profile *profile
         if (blueprint->limits.io_bytes_per_s > 0 && blueprint->limits.disk_bytes == 0 && !blueprint->in_memory)
                 return error_set(err, ERR_UNSUPPORTED,
                                  "limits.io_bytes_per_s needs a disk of its own: set limits.disk_bytes");
+        blueprint->preallocated = !blueprint->in_memory && json_flag(profile->json, "preallocate", false);
+        if (blueprint->preallocated && blueprint->limits.disk_bytes == 0)
+                return error_set(err, ERR_UNSUPPORTED, "profile '%s' preallocates disks: set limits.disk_bytes",
+                                 profile->name);
         FORMAT(blueprint->profile, "%s", profile->name);
         return json_get(call->params, "snapshot") ? snapshot_draw(call, blueprint, err)
                                                   : draw_image(call, blueprint, err);

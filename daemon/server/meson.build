@@ -56,6 +56,7 @@ server = declare_dependency(
       'server.c',
       'snapshot_records.c',
       'snapshots.c',
+      'stall.c',
       'state.c',
       'status.c',
       'stream_job.c',

@@ -153,7 +153,7 @@ bool pool_has_stock(const struct server *server, const struct blueprint *bluepri
 
 struct sandbox *pool_take(struct server *server, const struct blueprint *blueprint, bool is_usual)
 {
-        if (server->config.pool == 0)
+        if (server->config.pool == 0 || blueprint->preallocated)
                 return NULL;
 
         struct pool *pool = find(server, blueprint);

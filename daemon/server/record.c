@@ -25,6 +25,7 @@ int record_print(const struct sandbox *sandbox, const cJSON *params, struct buff
         json_set(json, "layers", layers_to_json(blueprint->layers));
         json_set_text(json, "profile", blueprint->profile);
         json_set_text(json, "storage", storage_names[blueprint->in_memory]);
+        cJSON_AddBoolToObject(json, "preallocated", blueprint->preallocated);
         json_set_text(json, "network", network_modes[blueprint->network]);
         json_set(json, "tools", tools_to_json(blueprint->tools));
         json_set(json, "limits", allowance_to_json(&blueprint->limits));
@@ -42,6 +43,7 @@ static struct sandbox *read_record(struct server *server, const char *id, const 
                 .owner = user_get(&server->users, &server->config, json_integer(json, "owner", 0)),
                 .layers = layers,
                 .in_memory = strcmp(json_text(json, "storage", ""), "memory") == 0,
+                .preallocated = json_flag(json, "preallocated", false),
                 .tools = tools_from_json(json_get(json, "tools")),
                 .network = network_mode_from_name(json_text(json, "network", "")),
         };

@@ -183,6 +183,13 @@ int method_destroy(struct call *call, struct error *err)
         return 0;
 }
 
+static const char *state_name(const struct sandbox *sandbox)
+{
+        if (!is_live(sandbox))
+                return "ended";
+        return sandbox->paused ? "paused" : sandbox->stalled ? "stalled" : "running";
+}
+
 static cJSON *describe(const struct sandbox *sandbox)
 {
         cJSON *json = cJSON_CreateObject();
@@ -193,7 +200,7 @@ static cJSON *describe(const struct sandbox *sandbox)
         json_set_text(json, "storage", storage_names[sandbox->blueprint.in_memory]);
         json_set_integer(json, "owner", sandbox->blueprint.owner->uid);
         json_set_integer(json, "created", (int64_t)sandbox->created);
-        json_set_text(json, "state", !is_live(sandbox) ? "ended" : sandbox->paused ? "paused" : "running");
+        json_set_text(json, "state", state_name(sandbox));
         return json;
 }
 

@@ -413,6 +413,8 @@ int sandbox_start(struct sandbox *sandbox, const struct sandbox_spec *spec, int 
         whole.owner_memory_bytes = blueprint->owner->quota->memory_bytes;
         whole.owner_pids = blueprint->owner->quota->pids;
         whole.in_memory = blueprint->in_memory;
+        whole.preallocated = blueprint->preallocated;
+        whole.reserve_bytes = server->config.disk_reserve_bytes;
         whole.limits = blueprint->limits;
         whole.filter = profile->filter.data;
         whole.filter_size = profile->filter.size;

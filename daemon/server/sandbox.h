@@ -18,6 +18,7 @@ struct blueprint {
         struct layer *layers; /* whoever keeps a blueprint holds a reference */
         char profile[LIMIT_NAME_BYTES + 1];
         bool in_memory;
+        bool preallocated;
         unsigned tools;
         enum network_mode network;
         struct allowance limits;
@@ -69,6 +70,7 @@ struct sandbox {
         TAILQ_HEAD(, capture) captures;
         int64_t last_thawed;
         bool paused;
+        bool stalled; /* see stall.h */
 
         /* Who has it: a pool, or by a claim its owner. */
         struct pool *pool;

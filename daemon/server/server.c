@@ -20,6 +20,7 @@
 #include "server/record.h"
 #include "server/review.h"
 #include "server/snapshot_records.h"
+#include "server/stall.h"
 #include "server/state.h"
 
 enum {
@@ -204,7 +205,8 @@ int server_open(struct server *server, struct error *err)
                 start_crews,      egress_open,
                 mirrors_open,     open_listener,
                 records_recover,  snapshot_records_recover,
-                images_recover,   announce,
+                images_recover,   stall_open,
+                announce,
         };
 
         server->state_fd = server->sandboxes_fd = server->signals.fd = server->listener.watch.fd = -1;
@@ -240,6 +242,7 @@ void server_close(struct server *server)
                 sandbox_abandon(TAILQ_FIRST(&server->sandboxes));
         snapshots_close(server);
         timer_stop(&server->collection);
+        timer_stop(&server->disk_watch);
         crew_stop(&server->copiers);
         egress_close(&server->egress);
         mirrors_close(&server->mirrors);

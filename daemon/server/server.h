@@ -37,6 +37,8 @@ struct server {
         struct watch signals;
         bool stopping;
         bool draining;
+        bool short_of_disk;
+        struct timer disk_watch;
 
         struct user_list users;
         struct user *root;

@@ -9,6 +9,7 @@
 #include "server/observation.h"
 #include "server/registry.h"
 #include "server/secrets.h"
+#include "server/stall.h"
 #include "server/streams.h"
 #include "server/translate.h"
 #include "wire/guest.h"
@@ -66,11 +67,20 @@ static void steer(const struct task *task, enum guest_frame type, const struct c
         port_flush(port);
 }
 
+/* A stalled init cannot end a cancelled call until it is thawed, so the client is told why at once. */
+static void report_stall(const struct task *task)
+{
+        struct error err;
+        if (task->call->connection && stall_check(task->sandbox, &err) < 0)
+                call_orphan(task->call, &err);
+}
+
 static void on_grace_over(struct timer *timer)
 {
         const struct task *task = CONTAINER_OF(timer, struct call, timer)->context;
         if (sandbox_was_frozen(task->sandbox, GUEST_GRACE_S * USEC_PER_SEC)) {
                 timer_start(timer, GUEST_GRACE_S * USEC_PER_SEC, on_grace_over);
+                report_stall(task);
                 return;
         }
         sandbox_end(task->sandbox, "its init did not stop a call to %s within %d s", task->call->method->name,
@@ -84,6 +94,7 @@ static void cancel_task(struct call *call)
                 return;
         steer(task, GUEST_CANCEL, NULL);
         timer_start(&call->timer, GUEST_GRACE_S * USEC_PER_SEC, on_grace_over);
+        report_stall(task);
 }
 
 static void on_deadline(struct timer *timer)
@@ -219,6 +230,8 @@ static int check_call(const struct call *call, const struct sandbox *sandbox, st
                 return -EACCES;
         if (sandbox->paused && sandbox->state == SANDBOX_RUNNING)
                 return error_set(err, ERR_UNAVAILABLE, "sandbox %s is paused; resume it first", sandbox->id);
+        if (stall_check(sandbox, err) < 0)
+                return -ENOSPC;
         if (json_get(call->params, "terminal") && !json_get(call->params, "stream"))
                 return error_set(err, ERR_INVALID_PARAMS, "parameter 'terminal' needs 'stream'");
         return translate_check_env(json_get(call->params, "env"), err) < 0 ? -EINVAL

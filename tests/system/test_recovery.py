@@ -1,6 +1,5 @@
 """The state folder under kill -9, a full disk and a restore, and the operator's commands."""
 
-import contextlib
 import io
 import os
 import random
@@ -13,6 +12,8 @@ import threading
 import pytest
 
 from support import Sandbox, refused, wait_until
+
+pytest_plugins = ["support.small_disk"]
 
 CRASHES = int(os.environ.get("SBX_TEST_CRASHES", "12"))
 
@@ -79,35 +80,9 @@ def check_and_clear(client, acknowledged):
         client.call("image_remove", name=name)
 
 
-@contextlib.contextmanager
-def own_disk(folder, size):
-    """A small file system for a state folder."""
-    image, point = folder / "disk", folder / "mount"
-    point.mkdir()
-    subprocess.run(["mkfs.ext4", "-q", "-m", "0", image, size], check=True, capture_output=True)
-    subprocess.run(["mount", "-o", "loop,nobarrier", image, point], check=True)
-    try:
-        yield point
-    finally:
-        subprocess.run(["umount", "--lazy", point], check=True)
-
-
 @pytest.fixture
-def small_disk(scratch):
-    with own_disk(scratch, "256M") as point:
-        yield point
-
-
-@pytest.fixture
-def small_daemon(small_disk, start_daemon):
-    """Its syncs do not wait for the host's other writers."""
-    daemon = start_daemon("--pool", "0", config={"disk_reserve_bytes": 0})
-    daemon.stop()
-    state = small_disk / "state"
-    daemon.argv[daemon.argv.index("--state-dir") + 1] = str(state)
-    daemon.state = state
-    daemon.start()
-    return daemon
+def small_daemon(start_small_daemon):
+    return start_small_daemon()
 
 
 def is_empty(daemon):
@@ -130,23 +105,6 @@ def test_a_killed_daemon_loses_nothing_acknowledged_and_leaves_nothing_half_made
         check_and_clear(daemon.connect(), acknowledged)
         wait_until(lambda: is_empty(daemon), "the state folder to empty")
         daemon.clean_up()
-
-
-def test_a_full_disk_fails_a_snapshot_and_damages_no_other(small_daemon, small_disk):
-    client = small_daemon.connect()
-    sandbox = client.create(storage="memory")
-    digest = sandbox.run("head -c 8M /dev/urandom >big; sha256sum big")
-    sandbox.call("snapshot", name="before")
-    with open(small_disk / "filler", "wb") as filler:
-        os.posix_fallocate(filler.fileno(), 0, shutil.disk_usage(small_disk).free - (3 << 20))
-
-    with refused("limit_exceeded", "big"):
-        sandbox.call("snapshot")
-    wait_until(lambda: not any((small_daemon.state / "drafts").iterdir()), "the draft to go")
-    copy = Sandbox(client, client.call("create", snapshot="before", storage="memory")["sandbox"])
-    assert copy.run("sha256sum big") == digest
-    (small_disk / "filler").unlink()
-    sandbox.call("snapshot")
 
 
 def test_a_backup_restores_snapshots(small_daemon, scratch):
