@@ -1,5 +1,6 @@
 #include "server/sandbox.h"
 
+#include <inttypes.h>
 #include <stdarg.h>
 #include <string.h>
 
@@ -344,7 +345,10 @@ static void take_greeting(struct sandbox *sandbox, const struct frame *frame)
                 frame_read_error(frame->fields, &err);
                 sandbox_fail(sandbox, &err);
         } else if (fields_number(frame->fields, "version", 0) != GUEST_VERSION) {
-                sandbox_end(sandbox, "its init speaks another version than %d", GUEST_VERSION);
+                /* One that an earlier daemon built may hold work, which the next start revives with a new init. */
+                sandbox->keep_files |= sandbox->state == SANDBOX_RUNNING && !sandbox->blueprint.in_memory;
+                sandbox_end(sandbox, "its init speaks version %" PRId64 " of the frames, and this sbxd %d",
+                            fields_number(frame->fields, "version", 0), GUEST_VERSION);
         } else {
                 sandbox->greeted = true;
                 if (sandbox->state == SANDBOX_STARTING && !sandbox->job_pending)

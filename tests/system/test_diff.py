@@ -11,6 +11,7 @@ import pytest
 from support import Sandbox, refused
 
 ANN = 4001
+ROUNDS = int(os.environ.get("SBX_TEST_DIFFS", "8"))
 APPLIERS = {"git": ["git", "apply", "--whitespace=nowarn"], "patch": ["patch", "-p1", "--binary", "--batch"]}
 
 
@@ -125,10 +126,11 @@ def random_commands(chance, count):
     return "; ".join(command() for _ in range(count)) + "; true"
 
 
+@pytest.mark.timeout(120 + 2 * ROUNDS)
 def test_the_patch_of_random_changes_on_many_layers_gives_the_sandboxs_files(sandbox, scratch):
     chance = random.Random(3)
     sandbox.run("mkdir /w")
-    for step in range(int(os.environ.get("SBX_TEST_DIFFS", "8"))):
+    for step in range(ROUNDS):
         before = shutil.copytree(seen_from_host(sandbox, "/w"), scratch / str(step) / "before")
         # As in a checkout: a patch cannot speak of empty folders.
         subprocess.run(["find", before, "-mindepth", "1", "-type", "d", "-empty", "-delete"], check=True)

@@ -5,6 +5,8 @@ import os
 import random
 import shutil
 import signal
+import socket
+import struct
 import subprocess
 import tarfile
 import threading
@@ -105,6 +107,27 @@ def test_a_killed_daemon_loses_nothing_acknowledged_and_leaves_nothing_half_made
         check_and_clear(daemon.connect(), acknowledged)
         wait_until(lambda: is_empty(daemon), "the state folder to empty")
         daemon.clean_up()
+
+
+def test_an_init_of_another_version_is_refused_by_name_and_its_files_come_back(small_daemon):
+    daemon = small_daemon
+    sandbox = daemon.connect().create(name="work")
+    sandbox.run("echo kept >file")
+    daemon.stop()
+    path = daemon.state / "sandboxes" / sandbox.id / "init.sock"
+    path.unlink()
+    with socket.socket(socket.AF_UNIX) as other_init:
+        other_init.bind(str(path))
+        other_init.listen()
+        daemon.start()
+        version = struct.pack("=IHH8sqx", 8, 1, len("version"), b"version", 99)
+        with other_init.accept()[0] as control:
+            control.sendall(struct.pack("=IIHH", len(version), 0, 16, 0) + version)
+            with refused("sandbox_ended", "version 99"):
+                Sandbox(daemon.connect(), "work").bash("true")
+    daemon.stop()
+    daemon.start()
+    assert Sandbox(daemon.connect(), "work").run("cat file") == "kept\n"
 
 
 def test_a_backup_restores_snapshots(small_daemon, scratch):

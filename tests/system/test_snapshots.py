@@ -11,6 +11,9 @@ import pytest
 from support import Sandbox, leaks, refused, wait_until
 from support.host import read_if_present
 
+pytest_plugins = ["support.small_disk"]
+
+CHAIN = int(os.environ.get("SBX_TEST_CHAIN", "66"))
 UNCAPPED = {"uncapped": {"limits": {"disk_bytes": 0}}}
 STORAGES = {"disk": {}, "memory": {"storage": "memory"}, "folder": {"profile": "uncapped"}}
 
@@ -223,22 +226,39 @@ def test_layers_count_against_the_quota_until_their_last_user_goes(start_daemon)
     take(sandbox)
 
 
-def test_a_long_chain_is_flattened(start_daemon):
-    daemon = start_daemon("--pool", "0")
-    client = daemon.connect()
+@pytest.mark.timeout(120 + 2 * CHAIN)
+@pytest.mark.parametrize("disk_size", ["8G"])
+def test_a_long_chain_is_flattened(start_small_daemon):
+    daemon = start_small_daemon()
+    client = daemon.connect(4001)
     sandbox = client.create(storage="memory")
-    sandbox.run(CHANGES)
+    sandbox.run(CHANGES + "set +e; mkdir /d0; mv /usr/share/perl5 /d0; export STEPS=0")
     expected = sandbox.run(DESCRIBE)
-    for step in range(70):
-        sandbox.run(f"echo {step} >>/log; mkdir -p /d{step}; mv /d{step} /d{step + 1}; touch /d{step + 1}/{step}")
-        snapshot = sandbox.call("snapshot")
-        sandbox.destroy()
-        sandbox = start_from(client, snapshot["snapshot"], storage="memory")
-        client.call("snapshot_remove", snapshot=snapshot["snapshot"])
-    assert snapshot["layers"] == 7
-    assert sandbox.run(DESCRIBE) == expected
-    assert sandbox.run("wc -l </log; ls /d70 | wc -l; echo /d[0-9]*") == "70\n70\n/d70\n"
-    wait_until(lambda: len(stored(daemon)) == 7, "the flattened layers to go")
+
+    for step in range(1, CHAIN + 1):
+        sandbox.run(f"echo {step} >>/log; mv /d{step - 1} /d{step}; touch /d{step}/{step}; ((++STEPS))")
+        changes = [(each["change"], each["path"]) for each in sandbox.call("diff")["changes"]]
+        assert step == 1 or changes == [("renamed", f"/d{step}"), ("added", f"/d{step}/{step}"), ("modified", "/log")]
+        snapshot = sandbox.call("snapshot", name=f"step-{step}")
+        assert snapshot["layers"] == step % 64 + 1
+        if step % 3:
+            sandbox.call("rollback", snapshot=snapshot["snapshot"])
+        else:
+            sandbox.destroy()
+            sandbox = start_from(client, snapshot["snapshot"], storage="memory" if step % 2 else "disk")
+
+    daemon.stop(signal.SIGKILL)
+    daemon.start()
+    client = daemon.connect(4001)
+    for step in [*range(1, CHAIN, 63), CHAIN]:
+        copy = start_from(client, f"step-{step}", storage="memory")
+        assert copy.run(DESCRIBE) == expected
+        shown = copy.run("wc -l </log; ls /d[0-9]* | wc -l; echo $STEPS /d[0-9]*; test -d /d*/perl5/Debconf")
+        assert shown == f"{step}\n{step + 1}\n{step} /d{step}\n"
+        copy.destroy()
+    for step in range(1, CHAIN):
+        client.call("snapshot_remove", snapshot=f"step-{step}")
+    wait_until(lambda: len(stored(daemon)) == snapshot["layers"] + 2, "the flattened layers to go", timeout=300)
 
 
 @pytest.mark.parametrize("storage", STORAGES)

@@ -6,11 +6,17 @@ import pytest
 
 
 @pytest.fixture
-def small_disk(scratch):
+def disk_size():
+    """A test may parametrize this."""
+    return "256M"
+
+
+@pytest.fixture
+def small_disk(scratch, disk_size):
     image, point = scratch / "disk", scratch / "mount"
     point.mkdir()
     subprocess.run(
-        ["mkfs.ext4", "-q", "-b", "4096", "-i", "8192", "-m", "0", image, "256M"], check=True, capture_output=True
+        ["mkfs.ext4", "-q", "-b", "4096", "-i", "8192", "-m", "0", image, disk_size], check=True, capture_output=True
     )
     subprocess.run(["mount", "-o", "loop,nobarrier", image, point], check=True)
     yield point
