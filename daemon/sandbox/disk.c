@@ -158,14 +158,6 @@ void disk_prefetch_little(const char *device)
         write_setting_at(AT_FDCWD, path, "1");
 }
 
-int disk_keep_blocks(const char *device, struct error *err)
-{
-        char path[64];
-        FORMAT(path, "/sys/fs/ext4%s/extent_max_zeroout_kb", strrchr(device, '/'));
-        int r = write_setting_at(AT_FDCWD, path, "0");
-        return r < 0 ? error_errno(err, r, "keep the disk preallocated, by writing to %s", path) : 0;
-}
-
 int disk_attach(int image_fd, char device[32], struct error *err)
 {
         /* The loop device keeps this lock, so an image can never be mounted twice. */

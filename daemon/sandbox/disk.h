@@ -25,6 +25,3 @@ int disk_format(int state_fd, int device_fd, int64_t bytes, bool durable, struct
 
 /* Of a mounted device. */
 void disk_prefetch_little(const char *device);
-
-/* Of a mounted device. ext4 would zero small ranges ahead of time, and a loop device does that by punching holes. */
-int disk_keep_blocks(const char *device, struct error *err);

@@ -61,8 +61,6 @@ static int mount_disk(const struct build *build, struct error *err)
         if (fd < 0)
                 return fd;
         disk_prefetch_little(device);
-        if (spec->preallocated && disk_keep_blocks(device, err) < 0)
-                return -EINVAL;
         int r = limit_io(build, device_fd, err);
         return r < 0 ? r : TAKE_FD(fd);
 }
