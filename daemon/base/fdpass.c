@@ -63,3 +63,11 @@ int unix_address(struct sockaddr_un *address, const char *path)
         *address = (struct sockaddr_un){ .sun_family = AF_UNIX };
         return FORMAT(address->sun_path, "%s", path);
 }
+
+unsigned abstract_address(struct sockaddr_un *address, const char *name)
+{
+        size_t size = strnlen(name, sizeof(address->sun_path) - 1);
+        *address = (struct sockaddr_un){ .sun_family = AF_UNIX };
+        memcpy(address->sun_path + 1, name, size);
+        return offsetof(struct sockaddr_un, sun_path) + 1 + size;
+}

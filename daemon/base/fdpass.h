@@ -19,3 +19,6 @@ ssize_t fdpass_receive(int socket_fd, void *data, size_t size, int fds[FDPASS_MA
 
 /* -ENAMETOOLONG if the path does not fit. */
 int unix_address(struct sockaddr_un *address, const char *path);
+
+/* Of a short name in the abstract namespace. Returns the address's size. */
+unsigned abstract_address(struct sockaddr_un *address, const char *name);

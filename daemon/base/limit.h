@@ -58,6 +58,13 @@
 #define LIMIT_PROXY_CONNECT_S 30
 #define LIMIT_PROXY_IDLE_S 3600
 #define LIMIT_REFUSAL_NOTES_BYTES 512
+#define LIMIT_GATEWAY_MASKED_BYTES_MIN 16 /* a shorter secret may be a word that honest text holds */
+
+/* The tool channel */
+#define LIMIT_CHANNEL_CALL_BYTES (4 * MIB)
+#define LIMIT_CHANNEL_VALUES 64 /* arguments of a call, and items of a list */
+#define LIMIT_CHANNEL_CALLS_PER_S 1000
+#define LIMIT_CHANNEL_BACKLOG 4
 
 /* Secrets, rules and the audit log */
 #define LIMIT_SECRETS 32

@@ -54,17 +54,23 @@ static uint32_t find_own(const struct addresses *addresses)
         return mask;
 }
 
-static void put_target(struct buffer *fields, const struct endpoint *target)
+static void put_target(struct buffer *fields, const struct route *route)
 {
-        frame_put_text(fields, "host", target->host);
-        frame_put_number(fields, "port", target->port);
+        frame_put_text(fields, "host", route->target.host);
+        frame_put_number(fields, "port", route->target.port);
+        frame_put_number(fields, "of_gateway", route->is_gateway);
 }
 
-int dial_check_host(const struct session *session, const struct endpoint *target, struct error *err)
+bool route_is_checked(const struct route *route)
+{
+        return !route->is_gateway || route->is_restricted;
+}
+
+int dial_check_host(const struct session *session, const struct route *route, struct error *err)
 {
         AUTO_BUFFER struct buffer fields = { 0 };
         AUTO_BUFFER struct buffer answer = { 0 };
-        put_target(&fields, target);
+        put_target(&fields, route);
         return ask(session, EGRESS_ASK_HOST, &fields, &answer, err);
 }
 
@@ -72,7 +78,7 @@ int dial_report_malformed(const struct session *session, const struct endpoint *
 {
         struct error ignored;
         if (target->port != 0)
-                dial_check_host(session, target, &ignored);
+                dial_check_host(session, &(struct route){ *target }, &ignored);
         return -EINVAL;
 }
 
@@ -83,10 +89,10 @@ static int find_allowed(const struct session *session, const struct route *route
         AUTO_BUFFER struct buffer fields = { 0 };
         AUTO_BUFFER struct buffer answer = { 0 };
 
-        if (dial_check_host(session, &route->target, err) < 0)
+        if (dial_check_host(session, route, err) < 0)
                 return -EACCES;
         resolve(&route->target, addresses);
-        put_target(&fields, &route->target);
+        put_target(&fields, route);
         frame_put_bytes(&fields, "addresses", addresses->list, addresses->count * sizeof(addresses->list[0]));
         frame_put_number(&fields, "own", find_own(addresses));
         frame_put_number(&fields, "need_all", route_upstream(route) != NULL);
@@ -176,9 +182,9 @@ int dial(struct stream *origin, const struct route *route, struct error *err)
         struct addresses addresses = { 0 };
 
         stream_close(origin);
-        if (!route->is_gateway && find_allowed(origin->session, route, &addresses, err) < 0)
+        if (route_is_checked(route) && find_allowed(origin->session, route, &addresses, err) < 0)
                 return -EACCES;
-        if (route->is_gateway && !upstream)
+        if (!route_is_checked(route) && !upstream)
                 resolve(&route->target, &addresses);
 
         int r = upstream ? connect_upstream(origin, upstream, route, err)

@@ -11,11 +11,13 @@ struct route {
                 ROUTE_HTTPS,
                 ROUTE_TUNNEL,
         } kind;
-        bool is_gateway; /* the operator chose the target, and sbxd has agreed already */
+        bool is_gateway;    /* sbxd has agreed already */
+        bool is_restricted; /* a gateway that a member chose, whose host and addresses are checked all the same */
 };
 
 /* The first step of dial(), which is also due for each further request on an open connection. */
-int dial_check_host(const struct session *session, const struct endpoint *target, struct error *err);
+int dial_check_host(const struct session *session, const struct route *route, struct error *err);
+bool route_is_checked(const struct route *route);
 
 /* For a target that failed to parse: has sbxd record the attempt, if it names a host and a port. Returns -EINVAL. */
 int dial_report_malformed(const struct session *session, const struct endpoint *target);

@@ -20,6 +20,13 @@ void plan_free(struct plan *plan)
         wipe(&plan->secret_value);
 }
 
+const char *plan_hidden_secret(const struct plan *plan)
+{
+        const struct buffer *value = &plan->secret_value;
+        return value->size >= plan->prefix_size + LIMIT_GATEWAY_MASKED_BYTES_MIN ? value->data + plan->prefix_size
+                                                                                 : NULL;
+}
+
 /* Whether a server might find ".." in it, after decoding it any number of times, and so leave the gateway's path. */
 static bool may_climb(const char *path)
 {
@@ -65,6 +72,9 @@ int gateway_plan(const struct session *session, const char *path, struct plan *p
         plan->route = (struct route){ url.endpoint, url.secure ? ROUTE_HTTPS : ROUTE_HTTP, .is_gateway = true };
         buffer_printf(&plan->path, "%.*s%s", (int)size, url.path, rest);
         buffer_append_text(&plan->secret_name, fields_text(fields, "header", ""));
-        buffer_append_text(&plan->secret_value, fields_text(fields, "value", ""));
+        buffer_printf(&plan->secret_value, "%s%s", fields_text(fields, "prefix", ""),
+                      fields_text(fields, "secret", ""));
+        plan->prefix_size = strlen(fields_text(fields, "prefix", ""));
+        plan->route.is_restricted = fields_number(fields, "restricted", true);
         return 0;
 }

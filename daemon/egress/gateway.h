@@ -9,7 +9,11 @@ struct plan {
         struct buffer path;
         struct buffer secret_name; /* of a header that replaces the sandbox's own */
         struct buffer secret_value;
+        size_t prefix_size; /* of that value, before the secret itself */
 };
 
 int gateway_plan(const struct session *session, const char *path, struct plan *plan, struct error *err);
 void plan_free(struct plan *plan);
+
+/* What the response must not show the sandbox, or NULL. */
+const char *plan_hidden_secret(const struct plan *plan);

@@ -45,7 +45,7 @@ static void send_error(struct stream *client, struct error *err)
         AUTO_BUFFER struct buffer body = { 0 };
         enum http_status status = status_for(err);
 
-        buffer_printf(&body, "sbx: %s\n", err->message);
+        buffer_printf(&body, EGRESS_SIGNATURE "%s\n", err->message);
         for (char *at = err->message; *at; at++)
                 *at = isprint((unsigned char)*at) ? *at : '?';
         buffer_printf(&out,
@@ -106,12 +106,13 @@ static int connect_origin(struct exchange *exchange, struct error *err)
         struct route *connected = exchange->connected;
 
         exchange->is_reused = route->kind == connected->kind && route->is_gateway == connected->is_gateway &&
+                              route->is_restricted == connected->is_restricted &&
                               strcmp(route->target.text, connected->target.text) == 0 &&
                               stream_is_quiet(exchange->origin);
         *connected = *route;
         if (!exchange->is_reused)
                 return dial(exchange->origin, route, err);
-        return route->is_gateway ? 0 : dial_check_host(exchange->client->session, &route->target, err);
+        return route_is_checked(route) ? dial_check_host(exchange->client->session, route, err) : 0;
 }
 
 /* Host names the host that was checked, whatever the sandbox put there. */
@@ -129,7 +130,7 @@ static void print_request(const struct exchange *exchange, struct buffer *out)
                 buffer_printf(out, "http://%.*s", host_size, target->text);
         buffer_printf(out, "%s%s HTTP/1.1\r\nHost: %.*s\r\n%s", path[0] == '/' ? "" : "/", path, host_size,
                       target->text, upstream ? buffer_text(&upstream->authorization) : "");
-        if (plan->route.is_gateway)
+        if (plan->secret_name.size > 0)
                 buffer_printf(out, "%s: %s\r\n", buffer_text(&plan->secret_name), buffer_text(&plan->secret_value));
         message_print_headers(&exchange->request, plan->secret_name.data, exchange->request.is_chunked, out);
         out->failed |= plan->path.failed || plan->secret_name.failed || plan->secret_value.failed;
@@ -178,6 +179,8 @@ static void send_response(struct exchange *exchange, struct message *response)
         buffer_printf(&head, "HTTP/1.1 %u %s\r\nConnection: %s\r\n", response->parser.status_code,
                       buffer_text(&response->line), goes_on ? "keep-alive" : "close");
         message_print_headers(response, exchange->plan.secret_name.data, chunked, &head);
+        response->hidden = plan_hidden_secret(&exchange->plan);
+        message_hide(response, &head);
         exchange->goes_on = stream_write_buffer(exchange->client, &head) == 0 &&
                             message_relay_body(response, exchange->client, chunked) == 0 && goes_on;
         if (!response->keeps_alive)

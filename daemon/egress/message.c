@@ -189,31 +189,52 @@ void message_print_headers(const struct message *message, const char *except, bo
         buffer_append_text(out, "\r\n");
 }
 
+size_t message_hide(const struct message *message, struct buffer *text)
+{
+        if (!message->hidden || text->size == 0)
+                return 0;
+        size_t size = strlen(message->hidden);
+        char *end = text->data + text->size;
+        for (char *at = text->data; (at = memmem(at, end - at, message->hidden, size)); at += size)
+                memset(at, '*', size);
+
+        size_t start = MIN(size - 1, text->size);
+        while (start > 0 && memcmp(end - start, message->hidden, start) != 0)
+                start--;
+        return start;
+}
+
+/* Leaves in the body what must wait for more. */
 static int send_body(struct message *message, struct stream *to, bool chunked)
 {
         AUTO_BUFFER struct buffer chunks = { 0 };
-        if (!chunked)
-                return stream_write_buffer(to, &message->body);
-        if (message->body.size > 0) {
-                buffer_printf(&chunks, "%zx\r\n", message->body.size);
-                buffer_append(&chunks, message->body.data, message->body.size);
+        struct buffer *body = &message->body;
+        size_t held = message_hide(message, body);
+        size_t size = body->size - (message->state == MESSAGE_DONE ? 0 : held);
+
+        if (chunked && size > 0) {
+                buffer_printf(&chunks, "%zx\r\n", size);
+                buffer_append(&chunks, body->data, size);
                 buffer_append_text(&chunks, "\r\n");
         }
-        if (message->state == MESSAGE_DONE)
+        if (chunked && message->state == MESSAGE_DONE)
                 buffer_append_text(&chunks, "0\r\n\r\n");
-        return stream_write_buffer(to, &chunks);
+        int r = chunked ? stream_write_buffer(to, &chunks) : stream_write(to, buffer_text(body), size);
+        buffer_consume(body, size);
+        return r;
 }
 
 int message_relay_body(struct message *message, struct stream *to, bool chunked)
 {
         struct stream *from = message->from;
-        bool can_splice = to && message->length >= 0 && !from->tls && !to->tls;
+        bool can_splice = to && message->length >= 0 && !from->tls && !to->tls && !message->hidden;
 
         while (message->state != MESSAGE_DONE) {
                 int r = parse_some(message);
                 if (r == 0 && to)
                         r = send_body(message, to, chunked);
-                buffer_truncate(&message->body, 0);
+                else
+                        buffer_truncate(&message->body, 0);
                 if (r < 0)
                         return r;
                 if (can_splice && message->state != MESSAGE_DONE && from->in.size == 0) {

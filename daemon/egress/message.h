@@ -26,6 +26,7 @@ struct message {
                 MESSAGE_DONE,
         } state;
         struct buffer body; /* parsed, and not yet sent on */
+        const char *hidden; /* set by the caller: a secret that is overwritten in the body */
 };
 
 #define AUTO_HTTP CLEANUP(message_free)
@@ -40,6 +41,9 @@ const char *message_header(const struct message *message, const char *name);
 
 /* Appends the headers that are meant for the far end, without the one called `except`, and then the framing. */
 void message_print_headers(const struct message *message, const char *except, bool chunked, struct buffer *out);
+
+/* Overwrites the message's hidden secret with as many asterisks. Returns how many last bytes may be its start. */
+size_t message_hide(const struct message *message, struct buffer *text);
 
 /* Reads the body to its end and passes it on as it comes. With `to` NULL, drops it. */
 int message_relay_body(struct message *message, struct stream *to, bool chunked);

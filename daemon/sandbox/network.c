@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 
+#include "base/fdpass.h"
 #include "base/fs.h"
 #include "base/install.h"
 #include "base/io.h"
@@ -100,12 +101,12 @@ int network_open_namespace(const struct cgroup *cgroup, uid_t first_id)
         return r;
 }
 
-static int socket_in(int namespace_fd, int type)
+static int socket_in(int namespace_fd, int family, int type)
 {
         AUTO_CLOSE int home_fd = open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC);
         if (home_fd < 0 || setns(namespace_fd, CLONE_NEWNET) < 0)
                 return -errno;
-        int fd = or_errno(socket(AF_INET, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+        int fd = or_errno(socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
         if (setns(home_fd, CLONE_NEWNET) < 0)
                 abort();
         return fd;
@@ -115,11 +116,22 @@ static int socket_in(int namespace_fd, int type)
 int network_listen(int namespace_fd, int type, const char *address, uint16_t port)
 {
         struct sockaddr_in place = { AF_INET, htons(port), { inet_addr(address) } };
-        AUTO_CLOSE int fd = socket_in(namespace_fd, type);
+        AUTO_CLOSE int fd = socket_in(namespace_fd, AF_INET, type);
         if (fd < 0)
                 return fd;
         if (setsockopt(fd, SOL_SOCKET, SO_REUSEPORT, &(int){ 1 }, sizeof(int)) < 0 ||
             bind(fd, &place, sizeof(place)) < 0 || (type == SOCK_STREAM && listen(fd, LIMIT_PROXY_BACKLOG) < 0))
+                return -errno;
+        return TAKE_FD(fd);
+}
+
+int network_listen_abstract(int namespace_fd, const char *name)
+{
+        struct sockaddr_un place;
+        AUTO_CLOSE int fd = socket_in(namespace_fd, AF_UNIX, SOCK_STREAM);
+        if (fd < 0)
+                return fd;
+        if (bind(fd, &place, abstract_address(&place, name)) < 0 || listen(fd, LIMIT_CHANNEL_BACKLOG) < 0)
                 return -errno;
         return TAKE_FD(fd);
 }

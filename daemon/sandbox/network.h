@@ -21,3 +21,6 @@ int network_open_namespace(const struct cgroup *cgroup, uid_t first_id);
 
 /* A non-blocking socket in that namespace, bound and, if `type` is SOCK_STREAM, listening. */
 int network_listen(int namespace_fd, int type, const char *address, uint16_t port);
+
+/* The same for a Unix stream socket with an abstract name. */
+int network_listen_abstract(int namespace_fd, const char *name);

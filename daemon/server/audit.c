@@ -112,6 +112,8 @@ static cJSON *describe_call(const struct call *call)
         cJSON *details = cJSON_CreateObject();
         const char *method = json_text(call->request, "method", "");
         json_set_bytes(details, "method", method, strnlen(method, LIMIT_NAME_BYTES));
+        if (call->from_inside)
+                cJSON_AddTrueToObject(details, "inside");
         if (call->audit.params)
                 cJSON_AddItemReferenceToObject(details, "params", call->audit.params);
         return details;

@@ -240,6 +240,7 @@ void call_start(struct connection *connection, struct parsed *parsed, size_t siz
 
         call->connection = connection;
         call->request = TAKE_PTR(parsed->request);
+        call->from_inside = connection->pinned[0];
         call->request_size = size;
         call->id = id;
         audit_begin_call(call, TAKE_PTR(parsed->summary));

@@ -18,6 +18,7 @@ struct call {
         const cJSON *id; /* NULL for a notification, which gets no reply */
         const cJSON *params;
         const char *tool; /* set by tool_call */
+        bool from_inside; /* it came by the sandbox's tool channel */
         size_t request_size;
         int64_t charged;
         struct audit_entry audit;

@@ -3,7 +3,9 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "base/io.h"
 #include "server/call.h"
+#include "server/channel.h"
 #include "server/closer.h"
 #include "server/sandbox.h"
 #include "server/snapshots.h"
@@ -196,7 +198,7 @@ static void serve(struct connection *connection)
         bool more = true;
 
         for (int i = 0; more && i < REQUESTS_PER_TURN && !is_held_up(connection); i++)
-                more = serve_line(connection) && port->in.size > 0;
+                more = (connection->pinned[0] ? channel_serve : serve_line)(connection) && port->in.size > 0;
         if (connection->streams_paused && !connection_is_congested(connection))
                 streams_resume(connection);
         if (port->in.size == 0 || user_check_room(connection->user, 0, &err) < 0)
@@ -240,10 +242,12 @@ static int identify(int fd, struct credentials *caller)
         return 0;
 }
 
-static int admit(struct connection *connection, int fd, struct error *err)
+static int admit(struct connection *connection, int fd, const struct credentials *known, struct error *err)
 {
         struct server *server = connection->server;
-        int r = identify(fd, &connection->caller);
+        if (known)
+                connection->caller = *known;
+        int r = known ? 0 : identify(fd, &connection->caller);
         if (r < 0)
                 return error_errno(err, r, "identify the caller");
 
@@ -264,33 +268,48 @@ void connection_refuse(int fd, const struct error *err)
         closer_take_socket(fd);
 }
 
-void connection_open(struct server *server, int fd)
+static struct connection *open_as(struct server *server, int fd, const struct credentials *known)
 {
         struct connection *connection = calloc(1, sizeof(*connection));
         struct error err;
 
         if (!connection) {
                 closer_take_socket(fd);
-                return;
+                return NULL;
         }
         connection->server = server;
-        if (admit(connection, fd, &err) < 0 || !connection->user) {
+        if (admit(connection, fd, known, &err) < 0 || !connection->user) {
                 server->metrics.errors[err.kind]++;
                 connection_refuse(fd, &err);
                 free(connection->caller.groups);
                 free(connection);
-                return;
+                return NULL;
         }
         connection->user->connections++;
         server->metrics.connections++;
         LIST_INSERT_HEAD(&server->connections, connection, link);
         port_open(&connection->port, fd, &connection->user->buffered_bytes, on_port_event);
-        connection->port.takes_fds = true;
+        connection->port.takes_fds = !known;
+        return connection;
+}
+
+void connection_open(struct server *server, int fd)
+{
+        open_as(server, fd, NULL);
+}
+
+struct connection *connection_open_pinned(struct server *server, int fd, uid_t owner, const char *sandbox)
+{
+        struct connection *connection = open_as(server, fd, &(struct credentials){ .uid = owner, .gid = (gid_t)-1 });
+        if (connection)
+                FORMAT(connection->pinned, "%s", sandbox);
+        return connection;
 }
 
 void connection_close(struct connection *connection, const struct error *reason)
 {
         parser_cancel(&connection->parser);
+        channel_forget(connection);
         while (!LIST_EMPTY(&connection->calls))
                 call_orphan(LIST_FIRST(&connection->calls), reason);
         while (!LIST_EMPTY(&connection->sandboxes))

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/random.h"
 #include "server/parser.h"
 #include "server/server.h"
 
@@ -18,6 +19,8 @@ struct connection {
         size_t searched; /* bytes of the input that hold no line feed */
         bool skipping;   /* the rest of a refused line */
         bool streams_paused;
+        char pinned[RANDOM_ID_SIZE]; /* the sandbox that it comes from, if any */
+        struct channel *channel;     /* by which it came, while that sandbox lasts */
         LIST_HEAD(, call) calls;
         LIST_HEAD(, sandbox) sandboxes; /* the unnamed ones, which end with it */
 };
@@ -25,6 +28,9 @@ struct connection {
 /* Both take the descriptor. */
 void connection_open(struct server *server, int fd);
 void connection_refuse(int fd, const struct error *err);
+
+/* For a peer in a sandbox; see channel.c. Takes the descriptor. Returns NULL if the owner may have no more. */
+struct connection *connection_open_pinned(struct server *server, int fd, uid_t owner, const char *sandbox);
 
 /* Cancels its calls and ends its unnamed sandboxes. With a reason, the calls are told it first. */
 void connection_close(struct connection *connection, const struct error *reason);

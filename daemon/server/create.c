@@ -5,8 +5,9 @@
 #include "base/clock.h"
 #include "base/io.h"
 #include "server/admission.h"
+#include "server/channel.h"
+#include "server/gateways.h"
 #include "server/host_folders.h"
-#include "server/network.h"
 #include "server/pool.h"
 #include "server/record.h"
 #include "server/registry.h"
@@ -61,7 +62,7 @@ static int draw_blueprint(const struct call *call, const struct profile *profile
                 .network = network_mode_from_name(json_text(json_get(profile->json, "network"), "mode", "")),
                 .limits = profile->limits,
         };
-        if (network_check_profile(profile, err) < 0)
+        if (gateways_check(profile, json_get(call->params, "gateways"), call->user->uid, err) < 0)
                 return -EINVAL;
         if (allowance_narrow(&blueprint->limits, json_get(call->params, "limits"), err) < 0) {
                 error_prefix(err, "profile '%s'", profile->name);
@@ -84,6 +85,11 @@ static int build_anew(struct call *call, struct sandbox *sandbox, struct sandbox
         struct order *order = call->context;
         AUTO_BUFFER struct buffer record = { 0 };
 
+        sandbox->gateways = cJSON_Duplicate(json_get(call->params, "gateways"), true);
+        if (!sandbox->gateways && json_get(call->params, "gateways"))
+                return error_errno(err, ENOMEM, "make a sandbox");
+        if (json_flag(call->params, "tool_channel", false) && channel_request(sandbox, err) < 0)
+                return -ENOMEM;
         if (sandbox->name[0] && record_print(sandbox, call->params, &record, err) < 0)
                 return -ENOMEM;
         spec->record = record.data;
@@ -107,7 +113,8 @@ static struct sandbox *obtain(struct call *call, struct error *err)
             host_folders_check(json_get(call->params, "mounts"), order->folder_fds, profile, &spec, &mounts, err) < 0 ||
             (name[0] && registry_free_name(server, call->user, name, err) < 0))
                 return NULL;
-        bool may_be_pooled = !name[0] && !mounts;
+        bool may_be_pooled = !name[0] && !mounts && !json_get(call->params, "gateways") &&
+                             !json_flag(call->params, "tool_channel", false);
         if ((may_be_pooled && pool_has_stock(server, &blueprint) ? admission_check_pooled
                                                                  : admission_check)(server, &blueprint, err) < 0)
                 return NULL;

@@ -11,7 +11,7 @@
 #include "base/install.h"
 #include "base/log.h"
 #include "sandbox/network.h"
-#include "server/network.h"
+#include "server/gateways.h"
 
 enum {
         QUESTION_BYTES = 4 * KIB,
@@ -55,8 +55,7 @@ int egress_attach(struct sandbox *sandbox, struct error *err)
 {
         struct egress *egress = &sandbox->server->egress;
         bool needs_dns = sandbox->blueprint.network == NETWORK_NAT;
-        bool needs_proxy = sandbox->blueprint.network == NETWORK_PROXY ||
-                           cJSON_GetArraySize(json_get(network_of(sandbox), "gateways")) > 0;
+        bool needs_proxy = sandbox->blueprint.network == NETWORK_PROXY || gateways_exist(sandbox);
 
         if (!needs_dns && !needs_proxy)
                 return 0;

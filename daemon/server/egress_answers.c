@@ -1,14 +1,11 @@
 /* Every decision about a connection is made here, by the profile as it is now, and recorded. */
-#include <fcntl.h>
-#include <inttypes.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "base/io.h"
 #include "base/log.h"
-#include "sandbox/site.h"
 #include "server/audit.h"
 #include "server/gate.h"
+#include "server/gateways.h"
 #include "server/network.h"
 #include "server/secrets.h"
 
@@ -86,9 +83,14 @@ static void on_gate(void *context, const struct error *refusal)
                 agree(inquiry, NULL);
 }
 
+static struct host_lists lists_for(const struct sandbox *sandbox, struct fields fields)
+{
+        return fields_number(fields, "of_gateway", 0) ? gateways_lists_of(sandbox) : network_lists_of(sandbox);
+}
+
 static int answer_host(struct inquiry *inquiry, struct sandbox *sandbox, struct fields fields, struct error *err)
 {
-        struct host_lists lists = network_lists_of(sandbox);
+        struct host_lists lists = lists_for(sandbox, fields);
         if (hosts_check_name(&lists, &inquiry->target, err) < 0)
                 return -EACCES;
         if (!gate_has_host_rules(sandbox)) {
@@ -109,7 +111,7 @@ static int answer_host(struct inquiry *inquiry, struct sandbox *sandbox, struct 
 static int answer_addresses(struct inquiry *inquiry, struct sandbox *sandbox, struct fields fields, struct error *err)
 {
         AUTO_BUFFER struct buffer answer = { 0 };
-        struct host_lists lists = network_lists_of(sandbox);
+        struct host_lists lists = lists_for(sandbox, fields);
         struct field addresses = { 0 };
         struct in6_addr address;
         int64_t own = fields_number(fields, "own", 0);
@@ -129,35 +131,18 @@ static int answer_addresses(struct inquiry *inquiry, struct sandbox *sandbox, st
         if (any_refused && (!allowed || fields_number(fields, "need_all", 0)))
                 return -EACCES;
 
-        record(inquiry, sandbox, NULL);
+        if (!fields_number(fields, "of_gateway", 0))
+                record(inquiry, sandbox, NULL);
         frame_put_number(&answer, "allowed", allowed);
         agree(inquiry, &answer);
         return 0;
 }
 
-/* The count is the size of a file in the sandbox's folder, and so outlives the daemon as the sandbox does. */
-static int count_request(const struct sandbox *sandbox, const cJSON *gateway, struct error *err)
-{
-        int64_t most = json_integer(gateway, "max_requests", 0);
-        char path[PATH_MAX];
-        struct stat status;
-
-        if (most == 0)
-                return 0;
-        FORMAT(path, "%s/" SANDBOX_GATEWAY_PREFIX "%s", sandbox->place, gateway->string);
-        AUTO_CLOSE int fd = openat(sandbox->server->sandboxes_fd, path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-        if (fd < 0 || fstat(fd, &status) < 0 || (status.st_size < most && ftruncate(fd, status.st_size + 1) < 0))
-                return error_errno(err, errno, "count the request");
-        if (status.st_size >= most)
-                return error_set(err, ERR_DENIED, "this sandbox has used all its %" PRId64 " requests to gateway '%s'",
-                                 most, gateway->string);
-        return 0;
-}
-
 static int answer_gateway(struct inquiry *inquiry, struct sandbox *sandbox, struct fields fields, struct error *err)
 {
-        const cJSON *gateway = json_get(json_get(network_of(sandbox), "gateways"), fields_text(fields, "name", ""));
-        AUTO_BUFFER struct buffer value = { 0 };
+        const cJSON *gateway = gateways_find(sandbox, fields_text(fields, "name", ""));
+        struct host_lists lists = gateways_lists_of(sandbox);
+        AUTO_BUFFER struct buffer secret = { 0 };
         AUTO_BUFFER struct buffer answer = { 0 };
         struct url url;
 
@@ -165,17 +150,22 @@ static int answer_gateway(struct inquiry *inquiry, struct sandbox *sandbox, stru
                 return error_set(err, ERR_DENIED, "the sandbox's profile has no such gateway");
         inquiry->target = url.endpoint;
         inquiry->gateway = gateway->string;
-        if (network_read_secret(gateway, &value, err) < 0) {
+        bool is_restricted = gateways_is_restricted(sandbox, gateway);
+        if (is_restricted && hosts_check_name(&lists, &inquiry->target, err) < 0)
+                return -EACCES;
+        if (gateways_read_secret(gateway, &secret, err) < 0) {
                 log_error("%s", err->message);
                 return error_set(err, ERR_DENIED, "its secret cannot be read; the daemon's log says why");
         }
-        if (count_request(sandbox, gateway, err) < 0)
+        if (gateways_count(sandbox, gateway, err) < 0)
                 return -EACCES;
 
         record(inquiry, sandbox, NULL);
         frame_put_text(&answer, "url", json_text(gateway, "url", ""));
         frame_put_text(&answer, "header", json_text(gateway, "header", ""));
-        frame_put_text(&answer, "value", buffer_text(&value));
+        frame_put_text(&answer, "prefix", json_text(gateway, "prefix", ""));
+        frame_put_text(&answer, "secret", buffer_text(&secret));
+        frame_put_number(&answer, "restricted", is_restricted);
         agree(inquiry, &answer);
         return 0;
 }

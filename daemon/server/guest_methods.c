@@ -110,7 +110,8 @@ const struct method guest_methods[] = {
                 .runs_workload = true, .observe = notebook_observe, .write_request = notebook_write_request) },
         { "editor", task_start, editor_params,
           GUEST(GUEST_EDITOR, TOOL_EDITOR, FIELDS(FLAG("ok"), TEXT("text"))) },
-        { "submit", task_start, FIELDS(PARAM_SANDBOX, { "answer_path", SCHEMA_TEXT, .min = 1, .max = LIMIT_PATH_BYTES }),
+        { "submit", task_start,
+          FIELDS(PARAM_SANDBOX, { "answer_path", SCHEMA_TEXT, .min = 1, .max = LIMIT_PATH_BYTES }, FLAG("reuse_approved")),
           GUEST(GUEST_SUBMIT, TOOL_SUBMIT, submit_result, .observe = observe_submit) },
 
         { "upload", task_start, upload_params,

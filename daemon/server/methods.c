@@ -49,6 +49,8 @@ static const struct schema create_params[] = {
         { "storage", SCHEMA_TEXT, .choices = storage_names },
         PARAM_ENV,
         { "secrets", SCHEMA_MAP, .max = LIMIT_SECRETS, .members = &any_text },
+        { "gateways", SCHEMA_MAP, .max = LIMIT_GATEWAYS, .members = &own_gateway_item },
+        { "tool_channel", SCHEMA_FLAG },
         { "limits", SCHEMA_OBJECT, .members = allowance_schema },
         { "mounts", SCHEMA_ARRAY, .max = LIMIT_MOUNTS, .members = &mount_item },
         { "wait_s", SCHEMA_NUMBER, .max = LIMIT_TIMEOUT_S },

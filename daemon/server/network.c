@@ -1,12 +1,9 @@
 #include "server/network.h"
 
-#include <ctype.h>
-#include <fcntl.h>
 #include <string.h>
 
-#include "base/io.h"
-#include "base/utf8.h"
 #include "sandbox/network.h"
+#include "server/gateways.h"
 #include "server/translate.h"
 
 #define PROXY_URL "http://" EGRESS_PROXY
@@ -63,40 +60,6 @@ struct host_lists network_lists_of(const struct sandbox *sandbox)
                 .mirrors = json_get(network_mirrors_of(sandbox), "allow"),
                 .deny = json_get(network, "deny"),
         };
-}
-
-int network_read_secret(const cJSON *gateway, struct buffer *value, struct error *err)
-{
-        const char *path = json_text(gateway, "secret_file", "");
-        AUTO_BUFFER struct buffer text = { 0 };
-
-        AUTO_CLOSE int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-        int r = fd < 0 ? -errno : read_to_end(fd, LIMIT_GATEWAY_SECRET_BYTES, &text);
-        if (r < 0)
-                return error_errno(err, r, "read %s, the secret of gateway '%s'", path, gateway->string);
-        while (text.size > 0 && isspace((unsigned char)text.data[text.size - 1]))
-                buffer_truncate(&text, text.size - 1);
-
-        const char *secret = utf8_skip_bom(buffer_text(&text));
-        const char *end = secret;
-        while (isprint((unsigned char)*end))
-                end++;
-        if (end == secret || end != text.data + text.size)
-                return error_set(err, ERR_INVALID_PARAMS, "%s, the secret of gateway '%s', must be one line of ASCII",
-                                 path, gateway->string);
-        buffer_printf(value, "%s%s", json_text(gateway, "prefix", ""), secret);
-        return value->failed ? error_errno(err, ENOMEM, "read %s", path) : 0;
-}
-
-int network_check_profile(const struct profile *profile, struct error *err)
-{
-        const cJSON *gateway;
-        cJSON_ArrayForEach(gateway, json_get(json_get(profile->json, "network"), "gateways")) {
-                AUTO_BUFFER struct buffer value = { 0 };
-                if (network_read_secret(gateway, &value, err) < 0)
-                        return -EINVAL;
-        }
-        return 0;
 }
 
 static void add_variables(cJSON *env, const struct variable *variable)
@@ -161,23 +124,17 @@ static void put_apt_sources(struct buffer *out, const cJSON *mirrors)
 void network_configure(struct sandbox *sandbox)
 {
         enum network_mode mode = sandbox->blueprint.network;
-        const cJSON *gateways = json_get(network_of(sandbox), "gateways");
         const cJSON *mirrors = mode == NETWORK_NONE ? NULL : network_mirrors_of(sandbox);
         struct buffer *out = &sandbox->port.out;
-        const cJSON *gateway;
-        char url[128];
 
-        if (mode == NETWORK_NONE && !gateways)
+        if (mode == NETWORK_NONE && !gateways_exist(sandbox))
                 return;
         AUTO_JSON cJSON *env = cJSON_Duplicate(json_get(mirrors, "env"), true) ?: cJSON_CreateObject();
         if (mode == NETWORK_PROXY)
                 add_proxy_variables(env, sandbox);
         if (mode != NETWORK_NONE && network_host_certificates())
                 add_variables(env, certificate_variables);
-        cJSON_ArrayForEach(gateway, gateways) {
-                FORMAT(url, PROXY_URL EGRESS_GATEWAY_PATH "%s", gateway->string);
-                json_set_text(env, json_text(gateway, "variable", ""), url);
-        }
+        gateways_add_variables(sandbox, env);
 
         size_t mark = frame_begin(out, GUEST_CONFIGURE, 0, 0);
         frame_put_number(out, "of_network", true);

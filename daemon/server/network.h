@@ -8,12 +8,6 @@
 const cJSON *network_of(const struct sandbox *sandbox);
 struct host_lists network_lists_of(const struct sandbox *sandbox);
 
-/* Fails if the profile promises what a new sandbox would not get. */
-int network_check_profile(const struct profile *profile, struct error *err);
-
-/* Appends the value of a gateway's header. */
-int network_read_secret(const cJSON *gateway, struct buffer *value, struct error *err);
-
 /* Sends a starting sandbox's init the variables and files that make programs find the way. */
 void network_configure(struct sandbox *sandbox);
 

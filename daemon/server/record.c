@@ -8,6 +8,7 @@
 #include "base/io.h"
 #include "base/log.h"
 #include "sandbox/site.h"
+#include "server/channel.h"
 #include "server/registry.h"
 
 int record_print(const struct sandbox *sandbox, const cJSON *params, struct buffer *out, struct error *err)
@@ -32,6 +33,8 @@ int record_print(const struct sandbox *sandbox, const cJSON *params, struct buff
         json_set(json, "mounts", cJSON_Duplicate(sandbox->mounts, true));
         json_set(json, "env", cJSON_Duplicate(json_get(params, "env"), true));
         json_set(json, "secrets", cJSON_Duplicate(json_get(params, "secrets"), true));
+        json_set(json, "gateways", cJSON_Duplicate(sandbox->gateways, true));
+        json_set(json, "tool_channel", cJSON_CreateBool(sandbox->channel != NULL));
         json_print(out, json);
         buffer_append_text(out, "\n");
         return out->failed ? error_errno(err, ENOMEM, "record the sandbox") : 0;
@@ -59,6 +62,7 @@ static struct sandbox *read_record(struct server *server, const char *id, const 
         FORMAT(sandbox->name, "%s", json_text(json, "name", id));
         sandbox->rollbacks = json_integer(json, "rollbacks", 0);
         sandbox->created = json_number(json, "created", 0);
+        sandbox->gateways = cJSON_Duplicate(json_get(json, "gateways"), true);
         return sandbox;
 }
 
@@ -113,7 +117,8 @@ static int recover_named(struct server *server, const char *id, int folder_fd, c
         /* The last daemon died between giving the name away and removing its earlier holder. */
         if (registry_free_name(server, sandbox->blueprint.owner, sandbox->name, err) < 0)
                 FORMAT(sandbox->name, "recovered-%s", id);
-        if (registry_claim(sandbox, NULL, err) < 0)
+        if (registry_claim(sandbox, NULL, err) < 0 ||
+            (json_flag(record, "tool_channel", false) && channel_request(sandbox, err) < 0))
                 return -ENOMEM;
 
         int control_fd = connect_to_init(folder_fd);

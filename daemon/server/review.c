@@ -73,7 +73,7 @@ static void on_decided(void *context, const struct error *refusal)
         if (refusal)
                 drop(review, refusal);
         else
-                call_reply(TAKE_PTR(review->call), TAKE_PTR(review->result));
+                call_reply(TAKE_PTR(review->call), cJSON_Duplicate(review->result, true));
 }
 
 static int ask(struct review *review, const cJSON *hashed, struct error *err)
@@ -192,6 +192,8 @@ int review_start(struct call *call, struct sandbox *sandbox, const cJSON *rule, 
         struct review *earlier = find(call->server, sandbox);
         if (earlier && earlier->call)
                 return error_set(err, ERR_EXISTS, "a submit of this sandbox is waiting for approval already");
+        if (earlier && json_flag(call->params, "reuse_approved", false))
+                return call_reply(call, cJSON_Duplicate(earlier->result, true));
         if (earlier)
                 drop(earlier, NULL);
 

@@ -16,8 +16,9 @@
 #include "sandbox/site.h"
 #include "server/admission.h"
 #include "server/capture.h"
+#include "server/channel.h"
 #include "server/gate.h"
-#include "server/network.h"
+#include "server/gateways.h"
 #include "server/pool.h"
 #include "server/record.h"
 #include "server/registry.h"
@@ -115,7 +116,8 @@ static int make_successor(struct capture *capture, const struct blueprint *bluep
         const struct sandbox *old = capture->sandbox;
         if (admission_check_daemon(old->server, blueprint, err) < 0)
                 return -EAGAIN;
-        struct sandbox *pooled = old->name[0] ? NULL : pool_take(old->server, blueprint, false);
+        struct sandbox *pooled =
+                old->name[0] || old->gateways || old->channel ? NULL : pool_take(old->server, blueprint, false);
         struct sandbox *successor = capture->successor = pooled ? pooled : sandbox_new(old->server, blueprint, NULL);
         if (!successor)
                 return error_errno(err, ENOMEM, "roll the sandbox back");
@@ -124,6 +126,9 @@ static int make_successor(struct capture *capture, const struct blueprint *bluep
         FORMAT(successor->name, "%s", old->name);
         successor->created = old->created;
         successor->rollbacks = old->rollbacks + 1;
+        successor->gateways = cJSON_Duplicate(old->gateways, true);
+        if (old->channel && channel_request(successor, err) < 0)
+                return -ENOMEM;
         return pooled ? 0 : build(successor, old, err);
 }
 
@@ -149,7 +154,8 @@ static int begin_rollback(struct capture *capture, struct error *err)
         if (profile && mirrors_are_awaited(old->server, profile))
                 return capture_repeat(capture, MIRRORS_WAIT_MS * USEC_PER_MSEC);
         const struct snapshot *snapshot = profile ? snapshot_find(call, err) : NULL;
-        if (!snapshot || network_check_profile(profile, err) < 0 || snapshot_draw(call, &blueprint, err) < 0)
+        if (!snapshot || gateways_check(profile, NULL, old->blueprint.owner->uid, err) < 0 ||
+            snapshot_draw(call, &blueprint, err) < 0)
                 return -EINVAL;
         capture->layers = blueprint.layers;
         if (make_successor(capture, &blueprint, err) < 0)

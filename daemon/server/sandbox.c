@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "sandbox/network.h"
 #include "server/capture.h"
+#include "server/channel.h"
 #include "server/gate.h"
 #include "server/network.h"
 #include "server/pool.h"
@@ -55,6 +56,7 @@ void sandbox_abandon(struct sandbox *sandbox)
         timer_stop(&sandbox->timer);
         port_close(&sandbox->port);
         egress_detach(sandbox);
+        channel_close(sandbox);
         buffer_free(&sandbox->refusals);
 
         TAILQ_REMOVE(&sandbox->server->sandboxes, sandbox, link);
@@ -62,6 +64,7 @@ void sandbox_abandon(struct sandbox *sandbox)
         layer_release(&sandbox->blueprint.layers);
         cJSON_Delete(sandbox->mounts);
         cJSON_Delete(sandbox->variables);
+        cJSON_Delete(sandbox->gateways);
         cJSON_Delete(sandbox->approved_hosts);
         buffer_free(&sandbox->secrets);
         free(sandbox->end_reason);
@@ -140,6 +143,7 @@ void sandbox_fail(struct sandbox *sandbox, const struct error *err)
         timer_stop(&sandbox->timer);
         port_close(&sandbox->port);
         egress_detach(sandbox);
+        channel_close(sandbox);
         sandbox_check_alive(sandbox, &ended);
         gate_close(sandbox, &ended);
         tasks_fail(sandbox, &ended);
@@ -289,7 +293,7 @@ static void begin_running(struct sandbox *sandbox)
 
         /* One that has run before may hold work, and is better off without a network than ended. */
         struct error err;
-        if (egress_attach(sandbox, &err) < 0) {
+        if (MIN(egress_attach(sandbox, &err), channel_open(sandbox, &err)) < 0) {
                 if (sandbox->creator || sandbox->pool) {
                         sandbox_fail(sandbox, &err);
                         return;

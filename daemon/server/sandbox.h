@@ -45,7 +45,9 @@ struct sandbox {
         char name[LIMIT_NAME_BYTES + 1]; /* empty if unnamed */
         struct blueprint blueprint;
         cJSON *mounts;
-        cJSON *variables;      /* `env` and `secrets` as they were given, or NULL */
+        cJSON *variables; /* `env` and `secrets` as they were given, or NULL */
+        cJSON *gateways;  /* those of its create */
+        struct channel *channel;
         struct buffer secrets; /* for base/mask.h */
         uid_t first_host_id;
         double created; /* seconds since 1970 */

@@ -67,6 +67,30 @@ static cJSON *names_of(const cJSON *secrets)
         return names ? summarise(names) : NULL;
 }
 
+/* Only what is known to hold no secret is kept, since this comes before any check of the request. */
+static cJSON *without_secrets(const cJSON *gateways)
+{
+        AUTO_JSON cJSON *shown = cJSON_CreateObject();
+        const cJSON *gateway = gateways->child;
+
+        for (int i = 0; gateway && gateway->string && i < LIMIT_GATEWAYS; i++, gateway = gateway->next) {
+                cJSON *entry = json_set(shown, gateway->string, cJSON_CreateObject());
+                const char *url = json_text(gateway, "url", NULL);
+                if (url && !strpbrk(url, "@?"))
+                        json_set_text(entry, "url", url);
+                if (cJSON_IsNumber(json_get(gateway, "max_requests")))
+                        json_set_integer(entry, "max_requests", json_integer(gateway, "max_requests", 0));
+        }
+        return shown ? summarise(shown) : NULL;
+}
+
+static cJSON *summarise_param(const cJSON *param)
+{
+        if (strcmp(param->string, "secrets") == 0)
+                return names_of(param);
+        return strcmp(param->string, "gateways") == 0 ? without_secrets(param) : summarise(param);
+}
+
 cJSON *summary_of_params(const cJSON *params)
 {
         AUTO_BUFFER struct buffer secrets = { 0 };
@@ -78,8 +102,7 @@ cJSON *summary_of_params(const cJSON *params)
         cJSON *summary = cJSON_CreateObject();
         cJSON_ArrayForEach(param, params)
                 if (count++ < LIMIT_AUDIT_PARAMS && strlen(param->string) <= LIMIT_NAME_BYTES)
-                        json_set(summary, param->string,
-                                 strcmp(param->string, "secrets") == 0 ? names_of(param) : summarise(param));
+                        json_set(summary, param->string, summarise_param(param));
         secrets_collect(&secrets, json_get(params, "secrets"));
         secrets_mask_json(&secrets, summary);
         return summary;

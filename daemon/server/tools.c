@@ -1,8 +1,11 @@
 #include "server/tools.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "server/registry.h"
+
+#define SPACE " \t\r\n"
 
 const char *const tool_formats[] = { "openai", "anthropic", "mcp", NULL };
 const char *const editor_commands[] = { "view", "create", "str_replace", "insert", "undo_edit", NULL };
@@ -175,17 +178,48 @@ static const struct model_tool *find_tool(const char *name)
         return NULL;
 }
 
+static cJSON *spell_number(const char **text)
+{
+        const char *start = *text + strspn(*text, SPACE);
+        char *end;
+        double number = strtod(start, &end);
+
+        *text = end + strspn(end, SPACE);
+        bool is_decimal = end > start && strspn(start, "0123456789+-.eE") >= (size_t)(end - start);
+        return is_decimal && isfinite(number) ? cJSON_CreateNumber(number) : NULL;
+}
+
+/* The number, list of numbers or null that a text spells, else NULL. A sandbox may have written it: no JSON parser. */
+static cJSON *spell(const char *text)
+{
+        AUTO_JSON cJSON *value = NULL;
+
+        text += strspn(text, SPACE);
+        if (strcmp(text, "null") == 0)
+                return cJSON_CreateNull();
+        if (*text != '[') {
+                value = spell_number(&text);
+                return *text ? NULL : TAKE_PTR(value);
+        }
+        value = cJSON_CreateArray();
+        for (int i = 0; value && i < LIMIT_CHANNEL_VALUES && *text == (i == 0 ? '[' : ','); i++) {
+                text++;
+                if (!cJSON_AddItemToArray(value, spell_number(&text)) && (i > 0 || *text != ']'))
+                        return NULL;
+        }
+        return *text == ']' && !text[1 + strspn(text + 1, SPACE)] ? TAKE_PTR(value) : NULL;
+}
+
 /* Models write numbers and arrays as strings, and fill unused arguments with "" or []. Returns NULL for those. */
 static cJSON *coerce(const struct schema *shape, const cJSON *value)
 {
         const char *text = cJSON_GetStringValue(value);
-        struct error ignored;
 
         if (shape->type == SCHEMA_TEXT)
                 return cJSON_Duplicate(value, true);
         if ((text && !text[0]) || (cJSON_IsArray(value) && !value->child))
                 return NULL;
-        cJSON *parsed = text ? json_parse(text, strlen(text), &ignored) : NULL;
+        cJSON *parsed = text ? spell(text) : NULL;
         return parsed ? parsed : cJSON_Duplicate(value, true);
 }
 
@@ -196,7 +230,11 @@ static int read_arguments(const struct call *call, const struct model_tool *tool
         const char *text = cJSON_GetStringValue(arguments);
         AUTO_JSON cJSON *parsed = NULL;
 
-        if (text && text[strspn(text, " \t\r\n")] && !(parsed = json_parse(text, strlen(text), err))) {
+        /* A sandbox parses its model's text itself, and sends only what was wrong with it. */
+        if (text && call->from_inside)
+                return error_set(err, *text ? ERR_PARSE : ERR_INVALID_PARAMS,
+                                 "the arguments of %s must be a JSON object%s%s", tool->name, *text ? ": " : "", text);
+        if (text && text[strspn(text, SPACE)] && !(parsed = json_parse(text, strlen(text), err))) {
                 error_prefix(err, "the arguments of %s must be a JSON object", tool->name);
                 return -EINVAL;
         }

@@ -14,15 +14,20 @@
 #define EGRESS_PROXY_PORT 3128
 #define EGRESS_PROXY "127.0.0.1:3128"
 #define EGRESS_GATEWAY_PATH "/gateway/"
+#define EGRESS_GATEWAY_URL "http://" EGRESS_PROXY EGRESS_GATEWAY_PATH
 #define EGRESS_DNS_ADDRESS "127.0.0.53"
+
+/* By these words, sbx-agent knows a refusal that is not the model's server's, and a gateway's cap. */
+#define EGRESS_SIGNATURE "sbx: "
+#define EGRESS_CAP_REACHED "this sandbox has used all its"
 
 enum egress_frame {
         /* From sbxd, with no reply */
         EGRESS_ATTACH = FRAME_FIRST_REQUEST, /* sandbox, owner, dns; with a listening socket, or with `dns` a UDP one */
         EGRESS_DETACH,                       /* sandbox */
 
-        /* From sbx-egress; each has `sandbox` too */
+        /* From sbx-egress; each has `sandbox` too, and the first two have `of_gateway` for a restricted one */
         EGRESS_ASK_HOST,      /* host, port */
         EGRESS_ASK_ADDRESSES, /* host, port, addresses, own (a mask of them), need_all -> allowed (a mask) */
-        EGRESS_ASK_GATEWAY,   /* name -> url, header, value */
+        EGRESS_ASK_GATEWAY,   /* name -> url, header, prefix, secret, restricted (by the profile's lists) */
 };

@@ -5,6 +5,7 @@ import json
 import os
 import shlex
 import signal
+import socket
 from pathlib import Path
 
 import pytest
@@ -374,6 +375,55 @@ def test_a_rollback_keeps_the_gateway_and_its_count(start, scratch):
     for expected in (200, 200, 403):
         assert python(box, "result = get(os.environ['MODEL_URL'])[0]") == expected
         box.call("rollback", snapshot=snapshot)
+
+
+def test_a_members_own_gateway_leads_only_where_the_profile_lets_it(start, lab, scratch):
+    hosts = ["*.origin.test", "origin.test:443", "*:80"]
+    daemon = start({"users": ["*"], "network": {"gateway_hosts": hosts}})
+    client = daemon.connect(4321)
+
+    def create(url, **more):
+        gateway = {"url": url, "header": "X-Key", "secret": SECRET, "variable": "OWN"} | more
+        return client.create(profile="net", gateways={"own": gateway})
+
+    box = create("https://origin.test/v1")
+    assert python(box, "result = get(os.environ['OWN'])[0]") == 200
+    assert ["X-Key", SECRET] in map(list, lab.requests[0]["headers"])
+    assert raw(box, b"GET http://origin.test/ HTTP/1.1\r\n\r\n").startswith("HTTP/1.1 403")
+    assert "its address is not public" in python(create("http://intranet.test"), "result = get(os.environ['OWN'])[1]")
+    with refused("denied", "network.gateway_hosts"):
+        create("http://127.0.0.1:8080")
+    for wrong in {"header": "content-length"}, {"secret": "a\r\nb"}, {"header": None}, {"secret_file": "/a"}:
+        with refused("invalid_params"):
+            create("https://origin.test", **wrong)
+    assert len(lab.requests) == 1
+    assert SECRET not in json.dumps(client.call("audit"))
+
+
+@pytest.mark.parametrize("framing", ["Content-Length: 44", "Connection: close"])
+def test_a_gateway_masks_its_secret_in_a_response_that_comes_in_pieces(client, framing):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        url = f"http://127.0.0.1:{server.getsockname()[1]}"
+        box = client.create(gateways={"own": {"url": url, "header": "Key", "secret": SECRET}})
+        box.run("exec 3<>/dev/tcp/127.0.0.1/3128; printf 'GET /gateway/own HTTP/1.0\\r\\n\\r\\n' >&3; cat <&3 >got &")
+        with server.accept()[0] as peer:
+            peer.recv(4096)
+            peer.sendall(f"HTTP/1.1 401 {SECRET}\r\n{framing}\r\n\r\n{SECRET}, {SECRET[:9]}".encode())
+            wait_until(lambda: box.run("cat got").endswith(", "))
+            peer.sendall(f"{SECRET[9:]}, s3cr".encode())
+    got = box.run("wait; cat got")
+    assert got.endswith(f"\r\n{'*' * 18}, {'*' * 18}, s3cr")
+    assert SECRET not in got
+
+
+def test_a_create_can_only_lower_the_cap_of_a_profiles_gateway(start, scratch):
+    client = start(gated(scratch, "http://127.0.0.1:8080", max_requests=2)).connect()
+    box = client.create(profile="net", gateways={"model": {"max_requests": 1}})
+    assert python(box, "result = [get(os.environ['MODEL_URL'])[0] for _ in range(2)]") == [200, 403]
+    with refused("denied", "at most 2 requests"):
+        client.create(profile="net", gateways={"model": {"max_requests": 3}})
+    with refused("exists", "give only max_requests"):
+        client.create(profile="net", gateways={"model": {"url": "https://other.test"}})
 
 
 def test_create_fails_when_a_gateways_secret_is_unusable(start, scratch):

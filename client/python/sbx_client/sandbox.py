@@ -37,6 +37,17 @@ class Limits(TypedDict, total=False):
     idle_s: float
 
 
+class Gateway(TypedDict, total=False):
+    """An API that the sandbox may use without holding its secret; docs/network.md describes the keys."""
+
+    url: str
+    header: str
+    prefix: str
+    secret: str
+    variable: str
+    max_requests: int
+
+
 class SandboxOptions(TypedDict, total=False):
     snapshot: str | None
     profile: str | None
@@ -44,6 +55,8 @@ class SandboxOptions(TypedDict, total=False):
     storage: Literal["disk", "memory"] | None
     env: dict[str, str] | None
     secrets: dict[str, str] | None
+    gateways: dict[str, Gateway] | None
+    tool_channel: bool | None
     limits: Limits | None
     mounts: Sequence[Mount]
     wait_s: float | None
@@ -256,8 +269,10 @@ class _Sandbox(Resource):
         return build(results.EditorResult, (yield from steps))
 
     @operation
-    def submit(self, answer_path: str | None = None) -> Steps[results.Submission]:
-        result = yield from self._call("submit", answer_path=answer_path)
+    def submit(
+        self, answer_path: str | None = None, *, reuse_approved: bool | None = None
+    ) -> Steps[results.Submission]:
+        result = yield from self._call("submit", answer_path=answer_path, reuse_approved=reuse_approved)
         files = [build(results.SubmittedFile, each) for each in result["files"]]
         return build(results.Submission, result | {"files": files})
 
