@@ -25,6 +25,13 @@
 #define AGENT_PATCH_BYTES MIB
 #define AGENT_PICTURES_IN_CONTEXT 8
 
+/* A loop inside its sandbox */
+#define AGENT_SPARE_REQUESTS 20 /* beyond two for each step, in the usual cap */
+#define AGENT_REPORT_BYTES (256 * MIB)
+#define AGENT_STOP_S 20
+#define AGENT_DAEMON_WAIT_S 60 /* on the host; the loop itself waits for as long as it takes */
+#define AGENT_DAEMON_RETRY_MSEC 200
+
 /* The page and the terminal */
 #define AGENT_PAGE_EMBEDDED_BYTES (32 * MIB) /* for the steps' pictures, and again for the files */
 #define AGENT_PAGE_PREVIEW_BYTES (32 * KIB)

@@ -22,11 +22,20 @@ const char *stop_name(enum stop stop)
                 [STOP_SUBMITTED] = "submitted",
                 [STOP_STEP_LIMIT] = "step_limit",
                 [STOP_TOKEN_LIMIT] = "token_limit",
+                [STOP_REQUEST_LIMIT] = "request_limit",
                 [STOP_END_OF_RECORDING] = "end_of_recording",
                 [STOP_INTERRUPTED] = "interrupted",
                 [STOP_ERROR] = "error",
         };
         return names[stop];
+}
+
+enum stop stop_from_name(const char *name)
+{
+        enum stop stop = STOP_ERROR;
+        while (stop != STOP_RUNNING && strcmp(stop_name(stop), name) != 0)
+                stop--;
+        return stop;
 }
 
 void episode_init(struct episode *episode, const struct options *options, const struct task *task)
@@ -91,7 +100,7 @@ bool episode_open(struct episode *episode)
         struct error *err = &episode->error;
 
         if (workspace_connect(workspace, episode->options->socket, episode->task->profile, err) < 0 ||
-            workspace_create(workspace, episode->task, episode->options->keep, err) < 0)
+            workspace_create(workspace, episode->task, episode->options->keep || episode->options->inside, err) < 0)
                 return episode_fail(episode);
         AUTO_JSON cJSON *inspected = sbx_call(workspace->sbx, "inspect", sbx_params(workspace->sandbox), err);
         record_sandbox(episode, inspected);
@@ -240,6 +249,8 @@ static void record_state(struct episode *episode)
 /* The first fault is the one to report; a later one is only mentioned. */
 static bool note_fault(struct episode *episode, const struct error *err)
 {
+        episode->is_incomplete |=
+                err->kind != ERR_SANDBOX_ENDED && err->kind != ERR_DENIED && err->kind != ERR_NOT_FOUND;
         if (episode->stop == STOP_ERROR || episode->stop == STOP_INTERRUPTED) {
                 if (episode->shown && strcmp(err->message, episode->error.message) != 0)
                         display_warning("%s", err->message);
@@ -255,6 +266,9 @@ bool episode_save(struct episode *episode)
         record_state(episode);
         if (!episode->folder || folder_save_json(episode->folder, "trajectory.json", episode->trajectory, &err) >= 0)
                 return true;
+        /* The disk is then the sandbox's, which the model may have filled and may yet clear. */
+        if (workspace_is_here(&episode->workspace))
+                return false;
         note_fault(episode, &err);
         record_state(episode);
         return false;

@@ -12,6 +12,7 @@ enum stop {
         STOP_SUBMITTED,
         STOP_STEP_LIMIT,
         STOP_TOKEN_LIMIT,
+        STOP_REQUEST_LIMIT,
         STOP_END_OF_RECORDING,
         STOP_INTERRUPTED,
         STOP_ERROR,
@@ -36,6 +37,7 @@ struct episode {
         enum stop stop;
         struct error error;
         bool key_refused;
+        bool is_incomplete; /* something could not be fetched or saved */
 };
 
 #define AUTO_EPISODE CLEANUP(episode_free)
@@ -67,3 +69,6 @@ bool episode_save(struct episode *episode);
 void episode_finish(struct episode *episode);
 
 const char *stop_name(enum stop stop);
+
+/* An unknown name is STOP_RUNNING. */
+enum stop stop_from_name(const char *name);

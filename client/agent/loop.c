@@ -142,6 +142,10 @@ static bool fail_with_model(struct episode *episode, int code)
                 episode->stop = STOP_TOKEN_LIMIT;
                 return false;
         }
+        if (code == MODEL_OUT_OF_REQUESTS) {
+                episode->stop = STOP_REQUEST_LIMIT;
+                return false;
+        }
         episode->key_refused = episode->error.kind == ERR_DENIED;
         return episode_fail(episode);
 }
@@ -260,21 +264,11 @@ static void record_prompts(struct episode *episode, const char *system, const ch
         display_block("Task prompt", instance);
 }
 
-static cJSON *ask_about_profile(struct episode *episode, const char *method, const char *format)
-{
-        cJSON *params = cJSON_CreateObject();
-        json_set_text(params, "profile", episode->workspace.profile);
-        if (format) {
-                json_set_text(params, "format", format);
-                cJSON_AddBoolToObject(params, "run_code", episode->options->run_code);
-        }
-        return sbx_call(episode->workspace.sbx, method, params, &episode->error);
-}
-
 void loop_run(struct episode *episode, struct model *model, struct http *http, const cJSON *prompts)
 {
-        AUTO_JSON cJSON *tools = ask_about_profile(episode, "tools", model->dialect->tool_format);
-        AUTO_JSON cJSON *policy = tools ? ask_about_profile(episode, "policy_show", NULL) : NULL;
+        AUTO_JSON cJSON *tools = workspace_tools(&episode->workspace, model->dialect->tool_format,
+                                                 episode->options->run_code, &episode->error);
+        AUTO_JSON cJSON *policy = tools ? workspace_policy(&episode->workspace, &episode->error) : NULL;
         if (!policy) {
                 episode_fail(episode);
                 return;

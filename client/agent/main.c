@@ -1,6 +1,7 @@
 #include <curl/curl.h>
 
 #include "agent/commands.h"
+#include "agent/inside.h"
 #include "agent/interrupt.h"
 #include "agent/secret.h"
 #include "agent/text.h"
@@ -10,6 +11,12 @@ static int check_run(const struct options *options, struct error *err)
 {
         if (!options->query || !*skip_space(options->query))
                 return error_set(err, ERR_INVALID_PARAMS, "give the task with --query");
+        if (!options->inside && (options->detach || options->gateway || options->max_requests))
+                return error_set(err, ERR_INVALID_PARAMS, "--detach, --gateway and --max_requests need --inside");
+        if (options->inside && options->confirm)
+                return error_set(
+                        err, ERR_INVALID_PARAMS,
+                        "a loop --inside has nobody to --confirm with; use a profile whose rules ask for approval");
         return 0;
 }
 
@@ -29,6 +36,11 @@ static int check_replay(const struct options *options, struct error *err)
         return options->trajectory ? 0 : error_set(err, ERR_INVALID_PARAMS, "name the trajectory.json to replay");
 }
 
+static int check_collect(const struct options *options, struct error *err)
+{
+        return options->trajectory ? 0 : error_set(err, ERR_INVALID_PARAMS, "name the folder that 'run --inside' made");
+}
+
 static const struct entry {
         const char *name;
         enum command command;
@@ -39,6 +51,8 @@ static const struct entry {
 } entries[] = {
         { "run", COMMAND_RUN, check_run, command_run, "--query TEXT --llm_name NAME",
           "Let a model do a task in a new sandbox" },
+        { "collect", COMMAND_COLLECT, check_collect, command_collect, "FOLDER",
+          "Wait for a run that is inside its sandbox, and save its result" },
         { "batch", COMMAND_BATCH, check_batch, command_batch, "--tasks IN.jsonl --out OUT.jsonl --llm_name NAME",
           "Do many tasks at once, and resume where an earlier batch stopped" },
         { "replay", COMMAND_REPLAY, check_replay, command_replay, "TRAJECTORY",
@@ -94,6 +108,11 @@ int main(int count, char **arguments)
                 if (strcmp(name, entries[i].name) == 0)
                         return run_entry(&entries[i], arguments + 2);
 
+        if (strcmp(name, INSIDE_START) == 0 || strcmp(name, INSIDE_REPORT) == 0) {
+                struct error err;
+                int r = strcmp(name, INSIDE_START) == 0 ? inside_start(&err) : inside_report(&err);
+                return r < 0 ? report(&err, EXIT_FAILED) : EXIT_SUCCESS;
+        }
         if (strcmp(name, "--version") == 0) {
                 puts("sbx-agent " SBX_VERSION);
                 return EXIT_SUCCESS;

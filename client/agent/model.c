@@ -17,6 +17,7 @@
 #include "agent/text_calls.h"
 #include "base/io.h"
 #include "base/utf8.h"
+#include "wire/egress.h"
 
 #define FEWEST_REPLY_TOKENS 1024 /* with less room than this, the prompt is what must shrink */
 #define FIRST_BACKOFF_MSEC INT64_C(500)
@@ -81,6 +82,15 @@ int model_init(struct model *model, const struct options *options, struct error 
         add_header(model, "Expect:");
         add_header(model, provider->dialect->header);
         return provider_url(provider, base_url, model->name, &model->url, &model->shown_url, err);
+}
+
+void model_use_gateway(struct model *model, const char *url, const char *shown_url)
+{
+        model->has_gateway = true;
+        buffer_truncate(&model->url, 0);
+        buffer_append_text(&model->url, url);
+        buffer_truncate(&model->shown_url, 0);
+        buffer_append_text(&model->shown_url, shown_url);
 }
 
 void model_free(struct model *model)
@@ -176,6 +186,22 @@ static void read_body(struct attempt *attempt)
                 read_complaint(attempt, buffer_text(body), body->size);
 }
 
+static const char *key_advice(const struct model *model)
+{
+        if (model->has_gateway)
+                return "it refused the gateway's key; check --api_key, or the profile's secret_file";
+        return model->options->api_key ? "it refused the key; check --api_key" : "it wants a key; give --api_key";
+}
+
+/* The request has then not reached the server. */
+static int describe_gateways_refusal(struct attempt *attempt, struct error *err)
+{
+        const char *text = buffer_text(&attempt->exchange.body) + strlen(EGRESS_SIGNATURE);
+        attempt->exchange.unreachable = true;
+        return error_set(err, attempt->exchange.status >= 500 ? ERR_UNAVAILABLE : ERR_DENIED, "the gateway: %.*s",
+                         (int)strcspn(text, "\n"), text);
+}
+
 static int describe_refusal(const struct line *line, const struct attempt *attempt, struct error *err)
 {
         const char *complaint = buffer_text(&attempt->complaint);
@@ -183,10 +209,7 @@ static int describe_refusal(const struct line *line, const struct attempt *attem
 
         /* Gemini answers a bad key with 400, and OpenAI an empty account with 429. */
         if (status == 401 || status == 403 || (status == 400 && MENTIONS(complaint, "api key", "api_key_invalid")))
-                return error_set(err, ERR_DENIED, "%s (HTTP %ld): %s",
-                                 line->model->options->api_key ? "it refused the key; check --api_key"
-                                                               : "it wants a key; give --api_key",
-                                 status, complaint);
+                return error_set(err, ERR_DENIED, "%s (HTTP %ld): %s", key_advice(line->model), status, complaint);
         if (status == 402 || MENTIONS(complaint, "insufficient_quota"))
                 return error_set(err, ERR_DENIED, "the key's account has no credit (HTTP %ld): %s", status, complaint);
         if (status == 404 || status == 405 || status / 100 == 3)
@@ -247,6 +270,9 @@ static int try_once(struct line *line, const struct conversation *conversation, 
         attempt->exchange.request = NULL;
         if (r < 0)
                 return r;
+        if (model->has_gateway && attempt->exchange.status != 200 &&
+            starts_with(buffer_text(&attempt->exchange.body), EGRESS_SIGNATURE))
+                return describe_gateways_refusal(attempt, err);
         model->reached = true;
         if (!attempt->exchange.streamed)
                 read_body(attempt);
@@ -352,6 +378,13 @@ int model_ask(struct line *line, struct conversation *conversation, struct reply
                         return finish_reply(line, conversation, reply, err);
                 if (err->kind == ERR_CANCELLED)
                         break;
+                if (model->has_gateway && strstr(err->message, EGRESS_CAP_REACHED))
+                        return MODEL_OUT_OF_REQUESTS;
+                /* Nothing listens while the daemon is away, which the sandbox outlasts. */
+                if (model->has_gateway && attempt.exchange.unreachable && attempt.exchange.status == 0) {
+                        interrupt_wait(-1, 0, AGENT_DAEMON_RETRY_MSEC);
+                        continue;
+                }
                 if (adapt(line, conversation, &attempt, err))
                         continue;
 

@@ -15,6 +15,7 @@ struct model {
         struct buffer url;
         struct buffer shown_url;
         struct curl_slist *headers;
+        bool has_gateway;
         atomic_uint quirks;
         atomic_bool reached; /* the server has answered at least once */
 };
@@ -24,6 +25,9 @@ struct model {
 /* Connects to nothing. */
 int model_init(struct model *model, const struct options *options, struct error *err);
 void model_free(struct model *model);
+
+/* In a sandbox: requests go to exactly `url`, a gateway that leads to `shown_url`. */
+void model_use_gateway(struct model *model, const char *url, const char *shown_url);
 
 /* One episode's line to the model. */
 struct line {
@@ -36,6 +40,9 @@ struct line {
 
 /* Returned with `err` set when the prompt is too long for the server. */
 #define MODEL_CONTEXT_FULL (-EMSGSIZE)
+
+/* And this when the gateway's cap has been reached. */
+#define MODEL_OUT_OF_REQUESTS (-EDQUOT)
 
 /* A refused key is ERR_DENIED, and an interrupt ERR_CANCELLED. */
 int model_ask(struct line *line, struct conversation *conversation, struct reply *reply, struct error *err);

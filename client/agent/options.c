@@ -1,5 +1,6 @@
 #include "agent/options.h"
 
+#include <inttypes.h>
 #include <limits.h>
 #include <math.h>
 
@@ -38,13 +39,15 @@ struct flag {
 
 #define AT(member) offsetof(struct options, member)
 #define MODEL (COMMAND_RUN | COMMAND_BATCH)
+#define LOOP (MODEL | COMMAND_INSIDE)
 #define SINGLE (COMMAND_RUN | COMMAND_REPLAY)
 #define SANDBOX (MODEL | COMMAND_REPLAY)
-#define ALL (SANDBOX | COMMAND_BUILD)
+#define ALL (SANDBOX | COMMAND_COLLECT | COMMAND_BUILD)
 
 static const struct flag flags[] = {
         { "query", COMMAND_RUN, FLAG_PROSE, AT(query), "TEXT", "the task" },
         { "trajectory", COMMAND_REPLAY, FLAG_PATH, AT(trajectory), "FILE", "a trajectory.json, or its folder" },
+        { "trajectory", COMMAND_COLLECT, FLAG_PATH, AT(trajectory), "DIR", "the run's folder" },
         { "tasks", COMMAND_BATCH, FLAG_PATH, AT(tasks), "FILE", "tasks, one JSON object a line" },
         { "out", COMMAND_BATCH, FLAG_PATH, AT(out), "FILE", "results, one a line; run again to resume" },
         { "mode", COMMAND_BATCH, FLAG_TEXT, AT(mode), "MODE", "llm for no sandbox", "llm-in-sandbox" },
@@ -52,40 +55,47 @@ static const struct flag flags[] = {
           AGENT_MAX_WORKERS, "LLM_NUM_WORKERS" },
         { "start_id", COMMAND_BATCH, FLAG_INTEGER, AT(start_id), "N", "the first row to do", "0", 0, INT_MAX },
         { "end_id", COMMAND_BATCH, FLAG_INTEGER, AT(end_id), "N", "the row to stop before", NULL, 0, INT_MAX },
-        { "llm_name", MODEL, FLAG_TEXT, AT(llm_name), "NAME", "the model, such as gpt-5 or anthropic/NAME",
+        { "llm_name", LOOP, FLAG_TEXT, AT(llm_name), "NAME", "the model, such as gpt-5 or anthropic/NAME",
           .variable = "LLM_NAME", .setting = true },
         { "llm_base_url", MODEL, FLAG_TEXT, AT(llm_base_url), "URL", "its server, such as http://localhost:8000/v1",
           .variable = "LLM_BASE_URL", .setting = true },
         { "api_key", MODEL, FLAG_KEY, AT(api_key), "KEY", "the server's key", .variable = "LLM_API_KEY",
           .setting = true },
-        { "temperature", MODEL, FLAG_NUMBER, AT(temperature), "X", "for sampling", "1.0", 0, 100, "LLM_TEMPERATURE" },
-        { "extra_body", MODEL, FLAG_OBJECT, AT(extra_body), "JSON", "more members for each request" },
-        { "max_steps", MODEL, FLAG_INTEGER, AT(max_steps), "N", "replies of the model", "100", 1, AGENT_MAX_STEPS },
-        { "max_token_limit", MODEL, FLAG_INTEGER, AT(max_token_limit), "N", "tokens in the conversation", "65536", 1,
+        { "temperature", LOOP, FLAG_NUMBER, AT(temperature), "X", "for sampling", "1.0", 0, 100, "LLM_TEMPERATURE" },
+        { "extra_body", LOOP, FLAG_OBJECT, AT(extra_body), "JSON", "more members for each request" },
+        { "max_steps", LOOP, FLAG_INTEGER, AT(max_steps), "N", "replies of the model", "100", 1, AGENT_MAX_STEPS },
+        { "max_token_limit", LOOP, FLAG_INTEGER, AT(max_token_limit), "N", "tokens in the conversation", "65536", 1,
           AGENT_MAX_TOKENS },
-        { "max_tokens_per_call", MODEL, FLAG_INTEGER, AT(max_tokens_per_call), "N", "tokens in a reply", "65536", 1,
+        { "max_tokens_per_call", LOOP, FLAG_INTEGER, AT(max_tokens_per_call), "N", "tokens in a reply", "65536", 1,
           AGENT_MAX_TOKENS },
         { "max_response_len", COMMAND_BATCH, FLAG_INTEGER, AT(max_response_len), "N", "the same, for --mode llm", NULL,
           1, AGENT_MAX_TOKENS },
-        { "max_retries", MODEL, FLAG_INTEGER, AT(max_retries), "N", "of a failed request", "6", 0, AGENT_MAX_RETRIES },
-        { "request_timeout", MODEL, FLAG_INTEGER, AT(request_timeout), "S", "seconds that the server may stay silent",
+        { "max_retries", LOOP, FLAG_INTEGER, AT(max_retries), "N", "of a failed request", "6", 0, AGENT_MAX_RETRIES },
+        { "request_timeout", LOOP, FLAG_INTEGER, AT(request_timeout), "S", "seconds that the server may stay silent",
           "1200", 1, LIMIT_TIMEOUT_S },
-        { "price_input", MODEL, FLAG_NUMBER, AT(price_input), "X", "of a million prompt tokens", NULL, 0, 1e9 },
-        { "price_cached", MODEL, FLAG_NUMBER, AT(price_cached), "X", "of a million cached ones", NULL, 0, 1e9 },
-        { "price_output", MODEL, FLAG_NUMBER, AT(price_output), "X", "of a million generated ones", NULL, 0, 1e9 },
+        { "price_input", LOOP, FLAG_NUMBER, AT(price_input), "X", "of a million prompt tokens", NULL, 0, 1e9 },
+        { "price_cached", LOOP, FLAG_NUMBER, AT(price_cached), "X", "of a million cached ones", NULL, 0, 1e9 },
+        { "price_output", LOOP, FLAG_NUMBER, AT(price_output), "X", "of a million generated ones", NULL, 0, 1e9 },
         { "prompt_config", MODEL, FLAG_PATH, AT(prompt_config), "FILE", "prompts, in YAML", .setting = true },
         { "settings", MODEL, FLAG_PATH, AT(settings), "FILE", "settings, in YAML",
           .variable = "LLM_IN_SANDBOX_CONFIG" },
-        { "save_litellm_response", MODEL, FLAG_SWITCH, AT(save_responses), "", "save each request and reply" },
+        { "save_litellm_response", LOOP, FLAG_SWITCH, AT(save_responses), "", "save each request and reply" },
         { "input_dir", SINGLE, FLAG_PATH, AT(input_dir), "DIR", "copied to /testbed/input" },
         { "output_dir", SINGLE, FLAG_PATH, AT(output_dir), "DIR", "gets a new folder for this run", "output" },
         { "output_dir", COMMAND_BATCH, FLAG_PATH, AT(output_dir), "DIR", "gets a folder of files for each task" },
         { "image", SANDBOX, FLAG_TEXT, AT(image), "NAME", "the sandbox's image; see 'sbxctl image list'" },
         { "docker_image", SANDBOX, FLAG_TEXT, AT(image), "NAME", "the same" },
         { "profile", SANDBOX, FLAG_TEXT, AT(profile), "NAME", "else the first permitted of web, packages, offline" },
-        { "run_code", MODEL, FLAG_SWITCH, AT(run_code), "", "also offer the model a lasting IPython" },
+        { "run_code", LOOP, FLAG_SWITCH, AT(run_code), "", "also offer the model a lasting IPython" },
         { "confirm", SINGLE, FLAG_SWITCH, AT(confirm), "", "ask before each action" },
         { "keep", SANDBOX, FLAG_SWITCH, AT(keep), "", "leave the sandbox running" },
+        { "inside", COMMAND_RUN, FLAG_SWITCH, AT(inside), "", "run the loop itself in the sandbox, without the key" },
+        { "detach", COMMAND_RUN, FLAG_SWITCH, AT(detach), "",
+          "with --inside: return at once; see 'sbx-agent collect'" },
+        { "gateway", COMMAND_RUN, FLAG_TEXT, AT(gateway), "NAME", "with --inside: the profile's gateway to the model" },
+        { "max_requests", COMMAND_RUN, FLAG_INTEGER, AT(max_requests), "N",
+          "with --inside: the gateway's cap; else twice the steps, and 20", NULL, 1, INT_MAX },
+        { "stop", COMMAND_COLLECT, FLAG_SWITCH, AT(stop), "", "interrupt the run instead of waiting for it" },
         { "image_name", COMMAND_BUILD, FLAG_TEXT, AT(image), "NAME", "the image to build" },
         { "force", COMMAND_BUILD, FLAG_SWITCH, AT(force), "", "build it even if it exists" },
         { "socket", ALL, FLAG_PATH, AT(socket), "PATH", "the daemon's socket" },
@@ -395,6 +405,41 @@ int options_parse(struct options *options, enum command command, char **argument
             read_provider_variables(options, err) < 0)
                 return -EINVAL;
         wipe_key_variables();
+        return 0;
+}
+
+cJSON *options_export(const struct options *options)
+{
+        cJSON *exported = cJSON_CreateObject();
+
+        for (const struct flag *flag = NULL; (flag = next_flag(flag, COMMAND_INSIDE));) {
+                const void *member = (const char *)options + flag->offset;
+                AUTO_BUFFER struct buffer text = { 0 };
+
+                if (flag->type == FLAG_TEXT)
+                        buffer_append_text(&text, *(const char *const *)member ?: "");
+                else if (flag->type == FLAG_INTEGER)
+                        buffer_printf(&text, "%" PRId64, *(const int64_t *)member);
+                else if (flag->type == FLAG_NUMBER && *(const double *)member >= flag->min)
+                        buffer_printf(&text, "%.17g", *(const double *)member);
+                else if (flag->type == FLAG_SWITCH)
+                        buffer_printf(&text, "%d", *(const bool *)member);
+                else if (flag->type == FLAG_OBJECT && *(const cJSON *const *)member)
+                        json_print(&text, *(const cJSON *const *)member);
+                json_set_text(exported, flag->name, buffer_text(&text));
+        }
+        return exported;
+}
+
+int options_import(struct options *options, const cJSON *exported, struct error *err)
+{
+        struct parser parser = { .options = options, .command = COMMAND_INSIDE };
+
+        if (options_parse(options, COMMAND_INSIDE, (char *[]){ NULL }, err) < 0)
+                return -EINVAL;
+        for (const struct flag *flag = NULL; (flag = next_flag(flag, COMMAND_INSIDE));)
+                if (give(&parser, flag, json_text(exported, flag->name, NULL), NULL, err) < 0)
+                        return -EINVAL;
         return 0;
 }
 

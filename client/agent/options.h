@@ -8,6 +8,8 @@ enum command {
         COMMAND_BATCH = 1 << 1,
         COMMAND_REPLAY = 1 << 2,
         COMMAND_BUILD = 1 << 3,
+        COMMAND_COLLECT = 1 << 4,
+        COMMAND_INSIDE = 1 << 5, /* the loop in a sandbox, which gets its flags from options_export() */
 };
 
 enum exit_code {
@@ -31,6 +33,10 @@ struct options {
         double temperature, price_input, price_cached, price_output;
         bool save_responses, run_code, confirm, keep, force, help;
 
+        const char *gateway;
+        int64_t max_requests;
+        bool inside, detach, stop;
+
         bool key_in_settings;
         cJSON *storage; /* owns all that the pointers above refer to */
 };
@@ -40,6 +46,10 @@ struct options {
 /* Takes the arguments after the command's name, and wipes a key from them and from the environment. */
 int options_parse(struct options *options, enum command command, char **arguments, struct error *err);
 void options_free(struct options *options);
+
+/* The flags that a loop needs, as an object of texts. A key is not among them. */
+cJSON *options_export(const struct options *options);
+int options_import(struct options *options, const cJSON *exported, struct error *err);
 
 void options_print_flags(enum command command);
 

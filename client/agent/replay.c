@@ -15,7 +15,7 @@ struct tally {
         size_t different;
 };
 
-static cJSON *load_trajectory(const char *given, struct error *err)
+cJSON *trajectory_load(const char *given, struct error *err)
 {
         AUTO_BUFFER struct buffer path = { 0 };
         AUTO_BUFFER struct buffer text = { 0 };
@@ -92,7 +92,7 @@ static void replay_step(struct episode *episode, const cJSON *recorded, int64_t 
 
 int command_replay(const struct options *options, struct error *err)
 {
-        AUTO_JSON cJSON *trajectory = load_trajectory(options->trajectory, err);
+        AUTO_JSON cJSON *trajectory = trajectory_load(options->trajectory, err);
         if (!trajectory)
                 return -EINVAL;
 

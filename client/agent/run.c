@@ -3,6 +3,7 @@
 #include "agent/commands.h"
 #include "agent/display.h"
 #include "agent/folder.h"
+#include "agent/inside.h"
 #include "agent/interrupt.h"
 #include "agent/loop.h"
 #include "agent/prompt.h"
@@ -15,6 +16,7 @@ static const struct {
         [STOP_SUBMITTED] = { "Submitted", EXIT_SUBMITTED },
         [STOP_STEP_LIMIT] = { "Out of steps (--max_steps)", EXIT_OUT_OF_BUDGET },
         [STOP_TOKEN_LIMIT] = { "Out of tokens (--max_token_limit)", EXIT_OUT_OF_BUDGET },
+        [STOP_REQUEST_LIMIT] = { "Out of requests at the gateway (--max_requests)", EXIT_OUT_OF_BUDGET },
         [STOP_END_OF_RECORDING] = { "Reached the end of the recording", EXIT_SUBMITTED },
         [STOP_INTERRUPTED] = { "Interrupted", EXIT_INTERRUPTED },
         [STOP_ERROR] = { "Failed", EXIT_FAILED },
@@ -39,9 +41,14 @@ int run_begin(struct episode *episode, char folder[PATH_MAX], struct error *err)
 
 int run_end(struct episode *episode, struct error *err)
 {
+        episode_finish(episode);
+        return run_show_end(episode, err);
+}
+
+int run_show_end(const struct episode *episode, struct error *err)
+{
         AUTO_BUFFER struct buffer costs = { 0 };
 
-        episode_finish(episode);
         int64_t turns = json_integer(episode->metadata, "turns", 0);
         display_heading("%s after %" PRId64 " step%s", endings[episode->stop].headline, turns, turns == 1 ? "" : "s");
         describe_costs(&costs, episode->metadata);
@@ -64,7 +71,7 @@ int command_run(const struct options *options, struct error *err)
         AUTO_MODEL struct model model = { 0 };
         char folder[PATH_MAX];
 
-        if (model_init(&model, options, err) < 0)
+        if (!options->inside && model_init(&model, options, err) < 0)
                 return -EINVAL;
         AUTO_JSON cJSON *prompts = prompt_load(options->prompt_config, err);
         if (!prompts)
@@ -77,6 +84,9 @@ int command_run(const struct options *options, struct error *err)
                 .host_input_dir = options->input_dir,
                 .layout = layout_from(prompts, DEFAULT_INPUT_DIR),
         };
+        if (options->inside)
+                return launch_run(options, &task, prompts, err);
+
         AUTO_EPISODE struct episode episode;
         episode_init(&episode, options, &task);
         if (run_begin(&episode, folder, err) < 0)

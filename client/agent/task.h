@@ -13,6 +13,7 @@ struct task {
         const char *host_input_dir;
         const cJSON *input_files; /* name to text */
         const char *setup;
+        const cJSON *gateways; /* as `create` takes them; the sandbox then gets a tool channel too */
         struct layout layout;
 };
 

@@ -1,25 +1,26 @@
 #include "agent/workspace.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <sys/random.h>
+#include <sys/stat.h>
 
 #include "agent/bounds.h"
+#include "agent/channel.h"
 #include "agent/display.h"
+#include "agent/folder.h"
 #include "agent/interrupt.h"
 #include "agent/text.h"
+#include "base/base64.h"
+#include "base/fs.h"
 #include "base/io.h"
 #include "lib/picture.h"
 
 #define SETUP_OUTPUT_BYTES 600
 
-/* Like sbx_call(), but an interrupt cancels the call; it then ends with what it has so far. */
-static cJSON *call_until_interrupt(struct sbx *sbx, const char *method, cJSON *params, struct error *err)
+static cJSON *wait_until_interrupt(struct sbx *sbx, int64_t call, struct error *err)
 {
-        int64_t call = sbx_send(sbx, method, params, err);
-        if (call < 0)
-                return NULL;
-
         for (;;) {
                 AUTO_MESSAGE struct sbx_message message = { 0 };
                 int r = sbx_receive(sbx, &message, err);
@@ -39,6 +40,17 @@ static cJSON *call_until_interrupt(struct sbx *sbx, const char *method, cJSON *p
         json_set_integer(cancel, "call", call);
         cJSON_Delete(sbx_call(sbx, "cancel", cancel, err));
         return sbx_wait(sbx, call, err);
+}
+
+static cJSON *call_until_interrupt(struct sbx *sbx, const char *method, cJSON *params, struct error *err)
+{
+        int64_t call = sbx_send(sbx, method, params, err);
+        return call < 0 ? NULL : wait_until_interrupt(sbx, call, err);
+}
+
+cJSON *workspace_wait(struct workspace *workspace, int64_t call, struct error *err)
+{
+        return wait_until_interrupt(workspace->sbx, call, err);
 }
 
 static const char *widest_profile(const cJSON *profiles)
@@ -69,8 +81,9 @@ int workspace_connect(struct workspace *workspace, const char *socket, const cha
         return r < 0 ? error_errno(err, r, "use the profile '%s'", profile) : 0;
 }
 
-static int create_sandbox(struct workspace *workspace, const char *image, bool named, struct error *err)
+static int create_sandbox(struct workspace *workspace, const struct task *task, bool named, struct error *err)
 {
+        const char *image = image_name(task->image);
         char name[LIMIT_NAME_BYTES + 1];
         uint32_t number;
 
@@ -82,6 +95,9 @@ static int create_sandbox(struct workspace *workspace, const char *image, bool n
         json_set_text(params, "image", image);
         json_set_text(params, "profile", workspace->profile);
         json_set_text(params, "name", named ? name : NULL);
+        json_set_copy(params, "gateways", task->gateways);
+        if (task->gateways)
+                cJSON_AddTrueToObject(params, "tool_channel");
         json_set_integer(params, "wait_s", AGENT_CREATE_WAIT_S);
         AUTO_JSON cJSON *result = call_until_interrupt(workspace->sbx, "create", params, err);
         if (!result) {
@@ -177,7 +193,7 @@ int workspace_create(struct workspace *workspace, const struct task *task, bool 
                 run_setup,
         };
 
-        if (create_sandbox(workspace, image_name(task->image), keep, err) < 0)
+        if (create_sandbox(workspace, task, keep, err) < 0)
                 return -EIO;
         for (size_t i = 0; i < ARRAY_SIZE(steps); i++) {
                 if (steps[i](workspace, task, err) < 0) {
@@ -203,16 +219,51 @@ void workspace_close(struct workspace *workspace)
         sbx_close(TAKE_PTR(workspace->sbx));
 }
 
+/* Takes `params`. */
+static cJSON *ask_about_profile(struct workspace *workspace, const char *method, cJSON *params, struct error *err)
+{
+        AUTO_JSON cJSON *owned = params;
+        if (workspace_is_here(workspace))
+                return cJSON_Duplicate(json_get(workspace->answers, method), true);
+        json_set_text(params, "profile", workspace->profile);
+        return sbx_call(workspace->sbx, method, TAKE_PTR(owned), err);
+}
+
+cJSON *workspace_tools(struct workspace *workspace, const char *format, bool run_code, struct error *err)
+{
+        cJSON *params = cJSON_CreateObject();
+        json_set_text(params, "format", format);
+        cJSON_AddBoolToObject(params, "run_code", run_code);
+        return ask_about_profile(workspace, "tools", params, err);
+}
+
+cJSON *workspace_policy(struct workspace *workspace, struct error *err)
+{
+        return ask_about_profile(workspace, "policy_show", cJSON_CreateObject(), err);
+}
+
 cJSON *workspace_tool_call(struct workspace *workspace, const char *name, const char *arguments, struct error *err)
 {
+        if (workspace_is_here(workspace))
+                return channel_tool_call(name, arguments, err);
         cJSON *params = sbx_params(workspace->sandbox);
         json_set_text(params, "name", name);
         json_set_text(params, "arguments", arguments);
         return call_until_interrupt(workspace->sbx, "tool_call", params, err);
 }
 
+static int write_here(const char *path, const char *text, struct error *err)
+{
+        AUTO_FREE char *folder = strndup(path, basename(path) - path);
+        struct buffer contents = { .data = (char *)text, .size = strlen(text) };
+        int r = folder ? make_folders_at(AT_FDCWD, folder, 0755) : -ENOMEM;
+        return r < 0 ? error_errno(err, r, "write %s", path) : folder_save(folder, basename(path), &contents, err);
+}
+
 int workspace_write(struct workspace *workspace, const char *path, const char *text, struct error *err)
 {
+        if (workspace_is_here(workspace))
+                return write_here(path, text, err);
         cJSON *params = sbx_params(workspace->sandbox);
         json_set_text(params, "path", path);
         json_set_text(params, "content", text);
@@ -220,9 +271,32 @@ int workspace_write(struct workspace *workspace, const char *path, const char *t
         return result ? 0 : -EIO;
 }
 
+/* Gives what `download` would. */
+static cJSON *read_here(const char *path, int64_t length)
+{
+        AUTO_CLOSE int folder_fd = open(DEFAULT_WORKING_DIR, O_PATH | O_CLOEXEC);
+        AUTO_CLOSE int fd = openat(folder_fd, path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+        AUTO_BUFFER struct buffer encoded = { 0 };
+        struct stat status;
+
+        if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode))
+                return NULL;
+        size_t size = MIN(length, status.st_size);
+        AUTO_FREE char *data = malloc(size + 1);
+        if (!data || read_exactly(fd, data, size) < 0)
+                return NULL;
+        base64_encode(&encoded, data, size);
+        cJSON *result = cJSON_CreateObject();
+        json_set_integer(result, "size", status.st_size);
+        json_set_text(result, "content_base64", buffer_text(&encoded));
+        return result;
+}
+
 static cJSON *download(struct workspace *workspace, const char *path, int64_t length)
 {
         struct error ignored;
+        if (workspace_is_here(workspace))
+                return read_here(path, length);
         cJSON *params = sbx_params(workspace->sandbox);
         json_set_text(params, "path", path);
         json_set_integer(params, "length", length);

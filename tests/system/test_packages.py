@@ -10,9 +10,7 @@ import pytest
 
 from support import image_tar, refused
 from support.lab import Lab
-
-# The way to the mirrors, which the harness otherwise keeps from a daemon.
-SETTINGS = ("http_proxy", "https_proxy", "no_proxy", "pip_index_url", "npm_config_registry", "ssl_cert_file")
+from support.programs import host_settings
 
 
 def test_packages_is_open_to_all_and_web_only_by_the_operators_choice(start_daemon):
@@ -50,10 +48,6 @@ def test_sandboxes_get_the_hosts_mirrors_without_credentials(start_daemon, scrat
         fetch = "python3 -c 'import sys, urllib.request as r; r.urlopen(sys.argv[1])'"
         box.run(f"{fetch} $PIP_INDEX_URL && {fetch} $npm_config_registry")
         assert "403" in box.bash(f"{fetch} http://other.test")["stderr"]
-
-
-def host_settings():
-    return {name: value for name, value in os.environ.items() if name.lower() in SETTINGS}
 
 
 @pytest.fixture

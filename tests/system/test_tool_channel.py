@@ -65,8 +65,8 @@ def test_anything_but_one_call_at_a_time_ends_the_connection(box):
 def test_every_damaged_call_is_answered(box):
     good = "call('editor', command='view', path='/etc/passwd', view_range='[1, 2]')[12:]"
     damaged = f"bytes(byte if dice.random() > 0.005 else dice.randrange(256) for byte in {good})"
-    replies = inside(box, f"[send(frame({damaged})) for dice in map(random.Random, range(200))]")
-    assert {reply["result"]["ok"] for reply in replies} == {True, False}
+    outcomes = inside(box, f"[send(frame({damaged}))['result']['ok'] for dice in map(random.Random, range(200))]")
+    assert set(outcomes) == {True, False}
 
 
 def test_a_channel_and_a_gateway_survive_a_rollback(client):

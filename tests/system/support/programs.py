@@ -9,6 +9,9 @@ SANITIZER_REPORT = re.compile(r"^(==\d+==.*Sanitizer|\S+:\d+:\d+: runtime error:
 # A developer's own settings and keys must not reach a program under test.
 _KEPT_VARIABLES = ("PATH", "ASAN_OPTIONS", "UBSAN_OPTIONS")
 
+# The way to the mirrors, which the harness otherwise keeps from a daemon.
+_SETTINGS = ("http_proxy", "https_proxy", "no_proxy", "pip_index_url", "npm_config_registry", "ssl_cert_file")
+
 
 def assert_no_sanitizer_report(text):
     assert not SANITIZER_REPORT.search(text), f"a sanitizer found a fault:\n{text[-8000:]}"
@@ -16,6 +19,10 @@ def assert_no_sanitizer_report(text):
 
 def clean_environment():
     return {"LANG": "C.UTF-8"} | {name: os.environ[name] for name in _KEPT_VARIABLES if name in os.environ}
+
+
+def host_settings():
+    return {name: value for name, value in os.environ.items() if name.lower() in _SETTINGS}
 
 
 class Program:

@@ -1,0 +1,240 @@
+"""sbx-agent run --inside, and collect."""
+
+import base64
+import contextlib
+import json
+import signal
+import subprocess
+import threading
+from pathlib import Path
+
+import pytest
+
+from support import Sandbox, wait_until
+from support.agent import Run, png, run_arguments
+from support.model_server import KEY, SUBMIT, Anthropic, DatedAzure, NeverStreams, Reply, answer, bash, editor
+
+pytest_plugins = ["support.agent_fixtures"]
+
+
+@pytest.fixture
+def collect(sbx_agent, scratch):
+    def collect_run(*flags, **options):
+        return Run(sbx_agent("collect", max(scratch.glob("output/*")), *flags, **options), scratch / "output")
+
+    return collect_run
+
+
+def gate():
+    """An event, and a script's item that waits for it."""
+    opened = threading.Event()
+    return opened, lambda reply: lambda _: opened.wait(60) and reply
+
+
+def with_gateway(server, scratch, **more):
+    (scratch / "key").write_text(KEY)
+    gateway = {"url": server.url, "header": "Authorization", "prefix": "Bearer ", "secret_file": str(scratch / "key")}
+    return {"users": ["*"], "network": {"gateways": {"model": gateway | {"variable": "MODEL_URL"} | more}}}
+
+
+def without_ids(request):
+    return [(message["role"], message["content"]) for message in request.messages]
+
+
+def test_the_model_sees_inside_exactly_what_it_sees_outside(run, model, client, scratch):
+    (scratch / "in").mkdir()
+    (scratch / "in/plot.png").write_bytes(png())
+    script = [
+        bash("cd input; X=42; echo é; echo oops >&2; false", text="Looking.", reasoning="Hm."),
+        Reply([("execute_bash", {"cmd": "pwd; echo $X; sleep 9", "timeout": "0.2"}), ("nonesuch", {})]),
+        Reply([("bash", '{"command": "cut'), ("bash", "[1]"), ("bash", {"command": ["a"]}), ("bash", {"shell": "x"})]),
+        editor("view", "/etc/passwd", view_range="[1, 2]"),
+        editor("view", "/etc/passwd", view_range=[1, [2]]),
+        editor("view", "input/plot.png"),
+        bash("seq 20000"),
+        bash("true", prompt_tokens=17000),
+        bash("ls /tmp/observations; env | sort"),
+        answer("42"),
+    ]
+    flags = ["--input_dir", "in", "--profile", "offline", "--max_token_limit", 20000, "--price_output", 2.5]
+    flags += ["--extra_body", '{"stream": false}', "--save_litellm_response"]
+    servers = model(*script), model(*script)
+    outside, inside = run(servers[0], *flags), run(servers[1], *flags, "--inside")
+
+    assert (inside.code, inside.answer) == (0, "42"), inside
+    assert [step["observation"] for step in inside.steps] == [step["observation"] for step in outside.steps]
+    assert without_ids(servers[1].requests[-1]) == without_ids(servers[0].requests[-1])
+    assert servers[1].requests[0].body == servers[0].requests[0].body
+    assert any("moved_to" in step["metadata"] for step in inside.steps)
+    for ours, theirs in zip(inside.steps, outside.steps, strict=True):
+        assert (ours["action"], ours["metadata"].keys()) == (theirs["action"], theirs["metadata"].keys())
+    for key in outside.metadata.keys() - {"model_time", "tool_time"}:
+        assert inside.metadata[key] == outside.metadata[key]
+    names = [sorted(path.name for path in done.folder.rglob("*")) for done in (inside, outside)]
+    assert names[0] == names[1]
+    assert base64.b64encode(png()).decode() in (inside.folder / "report.html").read_text()
+    assert all(shown in inside.stdout for shown in ("System prompt", "Looking.", "oops", "Submitted after 10 steps"))
+    assert client.call("list")["sandboxes"] == []
+
+
+@pytest.mark.parametrize("kind", [Anthropic, DatedAzure])
+def test_each_providers_header_and_path_pass_the_gateway(run, model, kind):
+    done = run(model(answer("yes"), kind=kind), "--inside", env={"AZURE_API_VERSION": "2024-06-01"})
+    assert (done.code, done.answer) == (0, "yes"), done
+
+
+def memory_of(pid):
+    with open(f"/proc/{pid}/mem", "rb") as memory:
+        for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
+            start, end = (int(number, 16) for number in line.split()[0].split("-"))
+            if line.split()[1].startswith("rw") and end - start < 2**26:
+                with contextlib.suppress(OSError):
+                    memory.seek(start)
+                    yield memory.read(end - start)
+
+
+def test_a_detached_loop_is_in_the_sandbox_and_the_key_is_not(run, collect, model, client, daemon):
+    opened, held = gate()
+    server = model(bash("ps -eo args", text=f"An echo of {KEY}."), held(answer("done")), kind=NeverStreams)
+    started = run(server, "--inside", "--detach", "--query", f"Never say {KEY}", "--profile", "offline")
+    assert (started.code, started.metadata["stop_reason"]) == (0, "running"), started
+    assert f"sbx-agent collect output/{started.folder.name}" in started.stdout
+    wait_until(lambda: len(server.requests) == 2)
+    assert "sbx-agent inside-start" in server.requests[1].last
+
+    box = Sandbox(client, started.metadata["sandbox"])
+    assert KEY not in json.dumps(client.call("audit", sandbox=box.id)) + daemon.log()
+    assert box.run(f"grep -rlF {KEY} /var/lib/sbx-agent /testbed /tmp /etc /dev/shm; true") == ""
+    first = str(box.call("inspect")["first_host_id"])
+    pids = subprocess.run(["pgrep", "-u", first, "loader"], capture_output=True, text=True).stdout.split()
+    memory = b"".join(block for pid in pids for block in memory_of(pid))
+    assert b"An echo of ****" in memory
+    assert KEY.encode() not in memory
+
+    opened.set()
+    for _ in range(2):
+        done = collect()
+        assert (done.code, done.answer, len(done.steps)) == (0, "done", 3), done
+        assert (done.folder / "files/answer.txt").read_text() == "done"
+        assert client.call("list")["sandboxes"] == []
+    assert "collected already" in done.stdout
+
+
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM])
+def test_a_run_outlives_the_daemon(sbx_agent, model, start_daemon, scratch, stop):
+    daemon = start_daemon()
+    opened, held = gate()
+    server = model(bash("echo 1 >count; sleep 600"), held(bash("cp count output/answer.txt")), SUBMIT)
+    process = sbx_agent.start(*run_arguments(server, "--inside"), daemon=daemon)
+    wait_until(lambda: server.requests)
+    [listed] = daemon.connect().call("list")["sandboxes"]
+    wait_until(lambda: "count" in str(daemon.connect().call("list_folder", sandbox=listed["name"], path="/testbed")))
+    for during in "a command", "a request":
+        daemon.stop(stop)
+        daemon.start()
+        wait_until(lambda: len(server.requests) >= 2, during)
+    opened.set()
+
+    done = Run(subprocess.CompletedProcess([], process.wait(), *process.communicate()), scratch / "output")
+    assert (done.code, done.answer) == (0, "1"), done
+    assert "may have run in part" in done.steps[0]["observation"]
+
+
+def test_the_gateway_caps_the_requests_of_the_loop_and_of_the_model(run, model):
+    spend = "exec 3<>/dev/tcp/127.0.0.1/3128; printf 'GET /gateway/sbx-agent HTTP/1.0\\r\\n\\r\\n' >&3; head -1 <&3"
+    server = model(bash(f"echo 7 >output/answer.txt; {spend}"), bash("true"))
+    done = run(server, "--inside", "--max_requests", 3)
+    assert (done.code, done.metadata["stop_reason"], done.answer) == (3, "request_limit", "7"), done
+    assert len(server.requests) == 2
+
+
+def test_a_member_is_told_what_the_operator_must_grant(run, sbx_agent, model, start_daemon, scratch):
+    server = model(answer("ok"))
+    profiles = {
+        "own": {"users": ["*"], "network": {"gateway_hosts": [f"127.0.0.1:{server.server_port}"]}},
+        "shared": with_gateway(server, scratch, max_requests=5),
+    }
+    daemon = start_daemon(profiles=profiles)
+    options = {"daemon": daemon, "user": daemon.member(4321)}
+    done = run(server, "--inside", "--profile", "offline", **options)
+    assert (done.code, done.folder) == (1, None)
+    assert f"add \"127.0.0.1:{server.server_port}\" to network.gateway_hosts of profile 'offline'" in done.stderr
+    assert run(server, "--inside", "--profile", "own", **options).answer == "ok"
+
+    keyless = ["run", "--inside", "--query", "Go.", "--image", "minimal", "--llm_name", "gpt-5", "--profile"]
+    assert "give --api_key" in sbx_agent(*keyless, "offline", **options).stderr
+    assert "no gateway 'other'" in sbx_agent(*keyless, "shared", "--gateway", "other", **options).stderr
+    done = Run(sbx_agent(*keyless, "shared", **options), scratch / "output")
+    assert (done.code, done.answer) == (0, "ok"), done
+    assert "the profile's gateway, for at most 5 requests" in done.stdout
+
+
+def test_rules_approvals_and_the_audit_log_apply_inside(run, collect, model, start_daemon):
+    rules = [{"command": "git push", "action": "deny", "reason": "not from here"}, {"tool": "submit", "action": "ask"}]
+    daemon = start_daemon(profiles={"ruled": {"rules": rules, "approvals": {"requester": True}}})
+    client = daemon.connect()
+    run(model(bash("git push"), answer("ok")), "--inside", "--detach", "--profile", "ruled", daemon=daemon)
+    [asked] = wait_until(lambda: client.call("approval_list")["approvals"])
+    assert asked["answer"] == "ok"
+    client.call("approval_decide", approval=asked["approval"], allow=True)
+
+    done = collect(daemon=daemon)
+    assert (done.code, done.answer) == (0, "ok"), done
+    assert "not from here" in done.steps[0]["observation"]
+    records = [record for record in client.call("audit", event="call")["records"] if record.get("inside")]
+    assert [record["params"]["name"] for record in records] == ["bash", "editor", "submit"]
+
+
+@pytest.mark.parametrize("how", ["ctrl-c", "collect --stop"])
+def test_a_stopped_run_leaves_everything(sbx_agent, collect, model, client, scratch, how):
+    server = model(bash("echo kept >output/answer.txt; echo so far; touch started; sleep 600"))
+    process = sbx_agent.start(*run_arguments(server, "--inside", "--detach", how != "ctrl-c"))
+    wait_until(lambda: server.requests)
+    [listed] = client.call("list")["sandboxes"]
+    wait_until(lambda: "started" in str(client.call("list_folder", sandbox=listed["name"], path="/testbed")))
+    if how == "ctrl-c":
+        process.send_signal(signal.SIGINT)
+    done = Run(subprocess.CompletedProcess([], process.wait(), *process.communicate()), scratch / "output")
+    done = done if how == "ctrl-c" else collect("--stop")
+    assert (done.code, done.metadata["stop_reason"], done.answer) == (130, "interrupted", "kept"), done
+    assert "so far" in done.steps[0]["observation"]
+    assert client.call("list")["sandboxes"] == []
+
+
+def test_a_bad_key_stops_the_run_at_once(run, model):
+    server = model(SUBMIT)
+    done = run(server, "--inside", "--api_key", "sk-a-wrong-key-0123456789")
+    assert (done.code, len(server.refusals)) == (1, 1), done
+    assert "refused the gateway's key" in done.stderr
+    assert "wrong-key" not in done.stderr
+
+
+def test_a_loop_that_its_model_kills_is_an_error_with_its_files(run, model):
+    done = run(model(bash("echo 1 >output/answer.txt"), bash("kill -9 -1")), "--inside")
+    assert (done.code, done.answer, len(done.steps)) == (1, "1", 1), done
+    assert "it was killed" in done.metadata["error"]
+
+
+def test_a_forged_trajectory_says_nothing_for_the_host(run, collect, model, client):
+    started = run(model(answer("true")), "--inside", "--keep")
+    box = Sandbox(client, started.metadata["sandbox"])
+    step = {"thought": "\x1b[2J<script>", "action": {"function": "x", "parameters": [1]}, "metadata": {"picture": 0}}
+    metadata = {"stop_reason": "submitted", "answer": "forged", "image": "other", "sandbox": "other", "turns": "x"}
+    forged = {"steps": [step, 7], "metadata": metadata | {"setup": "x"}, "pictures": [{"data": '"><script>'}]}
+    box.write("/var/lib/sbx-agent/trajectory.json", json.dumps(forged | {"problem_statement": "other"}))
+    done = collect()
+    assert (done.metadata, done.trajectory["problem_statement"]) == (started.metadata, "Do the task."), done
+    assert "\x1b" not in done.stdout
+    assert "<script" not in (done.folder / "report.html").read_text()
+
+    box.write("/var/lib/sbx-agent/trajectory.json", "[" * 1000)
+    done = collect()
+    assert (done.code, done.answer) == (1, "true")
+    assert "has been damaged" in done.stderr
+
+
+def test_flags_that_do_not_go_together_are_refused(run, collect, model):
+    assert "need --inside" in run(model(SUBMIT), "--detach").stderr
+    assert "rules ask for approval" in run(model(SUBMIT), "--inside", "--confirm").stderr
+    run(model(SUBMIT))
+    assert "not the folder of a run with --inside" in collect().stderr
