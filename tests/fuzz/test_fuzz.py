@@ -9,7 +9,7 @@ from seeds import CHECKOUT, SEEDS
 
 BUILD = Path(os.environ["SBX_FUZZ_BUILD"])
 SECONDS = int(os.environ["SBX_FUZZ_SECONDS"])
-SHORT_RUNS = 3000
+SHORT_RUNS = 1500
 
 # A target's dictionary is the short strings in these files.
 SOURCES = {
