@@ -20,6 +20,7 @@
 #define AGENT_RETRY_AFTER_MAX_S 600
 
 /* The sandbox */
+#define AGENT_BATCH_SAVE_S 30
 #define AGENT_CREATE_WAIT_S 600
 #define AGENT_SETUP_S 3600
 #define AGENT_PATCH_BYTES MIB

@@ -260,9 +260,22 @@ static bool note_fault(struct episode *episode, const struct error *err)
         return episode_fail(episode);
 }
 
+/* A batch does an unfinished episode again, so its saves on the way are only for watching, and each costs two syncs. */
+static bool is_time_to_save(struct episode *episode)
+{
+        if (!episode->options->tasks || episode->stop != STOP_RUNNING)
+                return true;
+        if (now_usec() < episode->next_save_usec)
+                return false;
+        episode->next_save_usec = now_usec() + AGENT_BATCH_SAVE_S * USEC_PER_SEC;
+        return true;
+}
+
 bool episode_save(struct episode *episode)
 {
         struct error err;
+        if (!is_time_to_save(episode))
+                return true;
         record_state(episode);
         if (!episode->folder || folder_save_json(episode->folder, "trajectory.json", episode->trajectory, &err) >= 0)
                 return true;

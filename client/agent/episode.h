@@ -32,6 +32,7 @@ struct episode {
         cJSON *picture;    /* that the last action viewed */
         cJSON *submission; /* if the last action was to submit */
         size_t picture_bytes;
+        int64_t next_save_usec;
         bool submitted;
 
         enum stop stop;

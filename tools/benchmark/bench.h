@@ -56,6 +56,8 @@ extern const struct measure bubblewrap_rate, sustained_rate, bubblewrap_idle, id
         call_in_crowd;
 /* compile.c */
 extern const struct measure compile_outside, compile_inside;
+/* episodes.c */
+extern const struct measure bubblewrap_episodes, eval_episodes;
 /* bulk.c */
 extern const struct measure plain_copy, copy_in, copy_out, plain_pipe, stream_out;
 /* proxy.c */
@@ -79,6 +81,9 @@ pid_t process_start(char *const *wrapper, const char *const *command, int io, st
 /* Anything but exit status 0 is an error. */
 int process_wait(pid_t pid, const char *name, struct error *err);
 int process_run(char *const *wrapper, const char *const *command, struct error *err);
+
+/* Runs a Python script, with its arguments, that times itself and writes one double. */
+int script_sample(const char *const *script, double *value, struct error *err);
 
 #define COMMAND(...) ((const char *const[]){ __VA_ARGS__, NULL })
 

@@ -2,7 +2,6 @@
 #include "bench.h"
 
 #include <string.h>
-#include <sys/socket.h>
 
 static double milliseconds_since(double start)
 {
@@ -86,22 +85,9 @@ static int sample_runtime(struct bench *bench, const char *variable, double *val
         return time_process(NULL, words, value, err);
 }
 
-/* The script times itself, and writes one double. */
 static int sample_python_call(struct bench *bench, const char *variant, double *value, struct error *err)
 {
-        int ends[2];
-        if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
-                return error_errno(err, errno, "make a socket pair");
-        AUTO_CLOSE int ours = ends[0];
-        AUTO_CLOSE int theirs = ends[1];
-
-        const char *script = bench->python_script;
-        pid_t pid = process_start(NULL, COMMAND("python3", "-B", script, bench->sandbox), theirs, err);
-        if (pid < 0 || process_wait(pid, script, err) < 0)
-                return -EIO;
-        if (recv(ours, value, sizeof(*value), MSG_DONTWAIT) != sizeof(*value))
-                return error_set(err, ERR_INTERNAL, "%s gave no figure", script);
-        return 0;
+        return script_sample(COMMAND(bench->python_script, bench->sandbox), value, err);
 }
 
 const struct measure bare_bash = { "bash -c true", &milliseconds, sample_bare_bash };

@@ -24,6 +24,7 @@ static const struct row {
         { &busy_bash_call, &busy_bare_bash },
         { &python_call, &bash_call },
         { &sustained_rate, &bubblewrap_rate },
+        { &eval_episodes, &bubblewrap_episodes },
         { &idle_memory, &bubblewrap_idle },
         { &idle_disk, &bubblewrap_idle },
         { &copy_in, &plain_copy },

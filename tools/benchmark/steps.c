@@ -2,6 +2,7 @@
 
 #include <spawn.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <time.h>
 
@@ -99,4 +100,20 @@ int process_run(char *const *wrapper, const char *const *command, struct error *
 {
         pid_t pid = process_start(wrapper, command, -1, err);
         return pid < 0 ? pid : process_wait(pid, wrapper ? wrapper[0] : command[0], err);
+}
+
+int script_sample(const char *const *script, double *value, struct error *err)
+{
+        int ends[2];
+        if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+                return error_errno(err, errno, "make a socket pair");
+        AUTO_CLOSE int ours = ends[0];
+        AUTO_CLOSE int theirs = ends[1];
+
+        pid_t pid = process_start((char *const[]){ "python3", "-B", NULL }, script, theirs, err);
+        if (pid < 0 || process_wait(pid, script[0], err) < 0)
+                return -EIO;
+        if (recv(ours, value, sizeof(*value), MSG_DONTWAIT) != sizeof(*value))
+                return error_set(err, ERR_INTERNAL, "%s gave no figure", script[0]);
+        return 0;
 }
