@@ -79,7 +79,7 @@ def _auto(attempt: Attempt) -> float:
     def compare(answer: str, truth: str) -> float:
         if scoring.is_choice(truth, attempt.problem.values.get("qa_type")):
             return scoring.letter_match(answer, truth)
-        if re.fullmatch(r"-?\d+", truth):
+        if re.fullmatch(r"-?\d+", truth) and not re.search(r"\\(?!text)|\d ?[/^!]", scoring.final_answer(answer)):
             return whole_number_match(answer, truth)
         # A date or a telephone number would be worked out as a subtraction.
         words = re.search(r"(?<![\\A-Za-z])[A-Za-z]{3}|\d+([-/.:])\d+\1\d", truth)
