@@ -1,17 +1,29 @@
 """Two Ray nodes, each with a daemon. The second daemon starts with an empty state folder."""
 
+import collections
 import contextlib
+import itertools
+import signal
+import stat
+import subprocess
+import threading
 
 import pytest
 
+from sbx_client.evaluation.cluster.spread import station_sizes
 from support import Client, wait_until
 from support.daemon import PrivateDaemon
-from support.ray_cluster import Cluster
+from support.evaluation import answering, in_sandbox, number_in
+from support.host import read_if_present
+from support.model_server import KEY, SUBMIT, Reply, bash
+from support.ray_cluster import ADDRESS, Cluster
 
 pytest_plugins = ["support.agent_fixtures"]
 pytestmark = pytest.mark.timeout(400)
 
 SLOTS = 2
+RIGHT = answering(lambda request: str(number_in(request) ** 2))
+ONLY_SANDBOX = ("--mode", "llm-in-sandbox")
 
 
 @pytest.fixture(scope="module")
@@ -32,6 +44,8 @@ def running_cluster(prefix, shared_daemon, second_daemon):
 @pytest.fixture
 def cluster(running_cluster, daemon, second_daemon):
     """Both daemons are checked for leaks after the test."""
+    if running_cluster.nodes["second"].process.returncode is not None:
+        running_cluster.add("second", second_daemon, SLOTS)
     yield running_cluster
     second_daemon.clean_up()
 
@@ -164,3 +178,167 @@ def test_a_sandbox_waits_for_a_slot_which_a_dead_holder_gives_up(cluster, scratc
         daemon.socket,
     )
     wait_until(lambda: daemon.info()["sandboxes"] + second_daemon.info()["sandboxes"] == 0, "the sandboxes to end")
+
+
+@pytest.fixture
+def on_ray(sbx_eval, cluster):
+    """sbx-eval inside the cluster's network."""
+    sbx_eval.environment |= {name: value for name, value in cluster.environment.items() if name.startswith("RAY_")}
+    sbx_eval.python = Inside(sbx_eval.python, cluster.network)
+    return sbx_eval
+
+
+class Inside:
+    def __init__(self, program, network):
+        self.program, self.network = program, network
+
+    def __call__(self, *words, **options):
+        return self.program(*words, preexec_fn=self.network.enter, **options)
+
+    def start(self, *words, **options):
+        return self.program.start(*words, preexec_fn=self.network.enter, **options)
+
+
+@pytest.fixture
+def serve(model, cluster):
+    return lambda *script: cluster.network.call(lambda: model(*script))
+
+
+def ray_flags(*more):
+    return ["--ray", ADDRESS, "--profile", "offline", "--num_workers", 2 * SLOTS, *more]
+
+
+def meeting(count):
+    """Holds the first `count` callers until all have come, so that every slot gets an episode."""
+    barrier, tickets = threading.Barrier(count), itertools.count()
+    return lambda: next(tickets) < count and barrier.wait(300)
+
+
+def files_holding(text, *folders):
+    found = subprocess.run(["grep", "-rlsF", "-D", "skip", text, *folders], capture_output=True, text=True)
+    return found.stdout.splitlines()
+
+
+def assert_each_scored_once(on_ray, count):
+    assert sorted(int(line["id"]) for line in on_ray.lines("run/episodes.jsonl")) == list(range(count))
+    assert [record["score"] for record in on_ray.lines("run/scores.jsonl")] == [1] * count
+
+
+def test_inputs_prompts_and_hidden_tests_travel_and_the_key_is_kept_nowhere(on_ray, serve, cluster, scratch, client):
+    on_ray.write("task/config.yaml", "data_files: rows.jsonl\ntest_command: bash check.sh\ntest_dir: hidden\n")
+    on_ray.write("task/hidden/check.sh", "grep -q solved work && test $(readlink documents/link) = /etc/passwd")
+    on_ray.write("prompts.yaml", "system_prompt: Be brief.\ninstance_prompt: 'Über {problem_statement}'\n")
+    for name in ("shared", "own"):
+        on_ray.write(f"task/{name}/word", "solved")
+        (scratch / f"task/{name}/link").symlink_to("/etc/passwd")
+    rows = [{"id": n, "question": f"Do number {n}.", "input_dir": "shared" if n else "own"} for n in range(4)]
+    on_ray.write("task/rows.jsonl", rows)
+    meet = meeting(4)
+
+    def work(request):
+        if not in_sandbox(request):
+            return Reply(text="No.")
+        meet()
+        return bash("cp documents/word work; cp work output/copy; chmod u+s output/copy; ln -s /etc output/out")
+
+    server = serve(work, SUBMIT)
+    report = on_ray.run(server, "task", *ray_flags("--prompt_config", "prompts.yaml", "--keep_snapshots"))
+    lift = report["tasks"]["task"]["lift"]
+    assert (lift["questions"], lift["before"], lift["after"]) == (4, 0, 1)
+    assert all(request.task.startswith("Über Do") for request in server.requests if in_sandbox(request))
+    (used,) = report["sandboxes"]
+    assert (used["image"], used["image_digest"]) == ("minimal", images(cluster.nodes["first"].daemon)["minimal"])
+
+    arm = "run/task_LLMinSandbox"
+    assert len({line["node"] for line in on_ray.lines(f"{arm}/episodes.jsonl")}) == 2
+    assert on_ray.json(f"{arm}/episodes/0/trajectory.json")["metadata"]["host_input_dir"] == str(scratch / "task/own")
+    (copy,) = (scratch / arm / "episodes/3/files").iterdir()
+    assert (copy.read_text(), copy.stat().st_mode & stat.S_ISUID) == ("solved", 0)
+
+    assert not files_holding(KEY, cluster.folder, scratch) and KEY not in on_ray.last.stderr
+    jobs = cluster.python("print(ray._private.state.jobs())", scratch)
+    assert "sbx-eval" in jobs and KEY not in jobs
+    wait_until(lambda: not list(cluster.folder.glob("*/sbx-eval-*")), "the nodes' folders to go")
+
+    asked = len(server.requests)
+    on_ray.write("task/hidden/check.sh", "test ! -e work")
+    on_ray("score", "run", "--keep_snapshots", "false")
+    assert (set(on_ray.scores(arm).values()), set(on_ray.scores("run/task_vanillaLLM").values())) == ({0}, {1})
+    assert len(server.requests) == asked and not client.call("snapshot_list")["snapshots"]
+
+
+def test_results_come_as_they_end_so_that_a_stopped_run_goes_on(on_ray, serve, scratch):
+    release = threading.Event()
+
+    def hang_at_two(request):
+        if number_in(request) == 2:
+            release.wait()
+        return RIGHT(request)
+
+    server = serve(hang_at_two)
+    run = on_ray.start(*on_ray.words(server, on_ray.squares(5), *ray_flags(*ONLY_SANDBOX)))
+    wait_until(lambda: read_if_present(scratch / "run/episodes.jsonl").count("\n") == 4, "results", timeout=100)
+    run.terminate()
+    assert run.wait() == 130, run.stderr.read()
+    assert on_ray.scores() == {"0": 1, "1": 1, "2": "not_run", "3": 1, "4": 1}
+
+    release.set()
+    server.requests.clear()
+    on_ray("run", "--resume", "run", env={"OPENAI_API_KEY": KEY, "SBX_SOCKET": "/nonexistent"})
+    assert {number_in(request) for request in server.requests} == {2}
+    assert "node" in on_ray.lines("run/episodes.jsonl")[-1]
+    assert_each_scored_once(on_ray, 5)
+
+
+def test_what_is_wrong_for_every_node_stops_the_run_with_its_cause(on_ray, serve):
+    server, task = serve(RIGHT), on_ray.squares(30)
+    for flags, cause in [
+        (["--ray", "127.0.0.1:9"], "no Ray head answers at 127.0.0.1:9"),
+        (["--ray", "local"], "expected auto, off or"),
+        (["--image", "absent"], "nor any node has an image 'absent'"),
+        (["--profile", "absent"], "has no profile 'absent'"),
+    ]:
+        assert cause in on_ray(*on_ray.words(server, task, *ray_flags(*flags)), status=2).stderr
+    assert not server.requests
+
+    on_ray.run(server, task, *ray_flags("--api_key", "sk-wrong-0123456789"), status=1)
+    assert "refused the key" in on_ray.last.stderr and len(server.refusals) <= 2 * SLOTS
+
+
+def run_and_break(on_ray, serve, break_it):
+    """Calls break_it() when four episodes have ended and one is under way in each slot."""
+    barrier = threading.Barrier(2 * SLOTS, action=break_it)
+    tickets = itertools.count()
+
+    def first(request):
+        if number_in(request) >= 4 and next(tickets) < barrier.parties:
+            barrier.wait(300)
+        return bash("true")
+
+    server = serve(first, RIGHT)
+    on_ray.run(server, on_ray.squares(12), *ray_flags(*ONLY_SANDBOX))
+    assert_each_scored_once(on_ray, 12)
+    begun = collections.Counter(number_in(request) for request in server.requests if not request.replies)
+    assert sorted(begun.values()) == [1] * (12 - SLOTS) + [2] * SLOTS
+
+
+def test_a_node_whose_daemon_dies_is_set_aside(on_ray, serve, second_daemon):
+    try:
+        run_and_break(on_ray, serve, lambda: second_daemon.stop(signal.SIGKILL))
+    finally:
+        if not second_daemon.process:
+            second_daemon.start()
+    assert "gets no more episodes" in on_ray.last.stderr
+
+
+def test_every_task_is_scored_once_though_a_node_stops(on_ray, serve, cluster):
+    run_and_break(on_ray, serve, cluster.nodes["second"].kill)
+    assert "will be done again" in on_ray.last.stderr
+
+
+@pytest.mark.parametrize(
+    ("workers", "capacities", "sizes"),
+    [(40, [64, 256], [16, 16, 8]), (8, [64, 64], [4, 4]), (12, [12, 18], [6, 6]), (2, [7, 64], [1, 1]), (1, [8], [1])],
+)
+def test_stations_hold_all_workers_and_fill_any_node(workers, capacities, sizes):
+    assert station_sizes(workers, capacities) == sizes

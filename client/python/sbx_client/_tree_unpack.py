@@ -69,10 +69,11 @@ def _resolves_within(top: int, path: bytes) -> bool:
 
 
 class _Unpacker:
-    def __init__(self, stream: io.BufferedIOBase, top: bytes) -> None:
+    def __init__(self, stream: io.BufferedIOBase, top: bytes, any_symlink: bool) -> None:
         self.copied = Copied(0, 0, 0)
         self._stream = stream
         self._top = top
+        self._any_symlink = any_symlink
         self._top_fd = -1
         self._merging = False
         self._path: list[bytes] = []  # below the top; a failure leaves it at the entry that failed
@@ -190,7 +191,7 @@ class _Unpacker:
         self._require(0 < entry.size < tree.PATH_BYTES)
         target = self._take(entry.size)
         self._require(b"\0" not in target)
-        if not self._admit_symlink(target):
+        if not (self._any_symlink or self._admit_symlink(target)):
             self.copied.skipped += 1
             return
         with self._drafting(entry):
@@ -244,9 +245,9 @@ class _Unpacker:
                 self._set_attributes(fd, entry)
 
 
-def unpack(stream: io.BufferedIOBase, path: str | os.PathLike[str]) -> Copied:
-    """Raises EOFError if the stream is cut short."""
-    unpacker = _Unpacker(stream, os.fsencode(path))
+def unpack(stream: io.BufferedIOBase, path: str | os.PathLike[str], *, any_symlink: bool = False) -> Copied:
+    """Raises EOFError if the stream is cut short. `any_symlink` is for a tree that no sandbox wrote."""
+    unpacker = _Unpacker(stream, os.fsencode(path), any_symlink)
     try:
         unpacker.run()
     except OSError as error:

@@ -48,7 +48,7 @@ def _in_session(session):
 class Node:
     def __init__(self, cluster, name, daemon, slots):
         self.daemon, self.temporary = daemon, cluster.folder / name
-        self.temporary.mkdir()
+        self.temporary.mkdir(exist_ok=True)
         words = ["start", "--block", "--node-ip-address=127.0.0.1", "--num-cpus=0", "--num-gpus=0"]
         words += [f"--object-store-memory={OBJECT_STORE_BYTES}", f"--plasma-directory={cluster.folder}"]
         words += [f"--resources={json.dumps({'sbx': slots})}", f"--labels=name={name}", "--disable-usage-stats"]
@@ -97,7 +97,6 @@ class Cluster:
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
             "RAY_TMPDIR": str(self.folder),
             "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_health_check_period_ms": "1000",
         }
 
     def add(self, name, daemon, slots):

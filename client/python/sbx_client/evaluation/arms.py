@@ -1,12 +1,13 @@
 """An arm is one task put to the model in one way. It has a folder of its own, in the shape of llm-in-sandbox's."""
 
 import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from . import hidden_tests
 from .problems import SANDBOX_COLUMNS, Problem
-from .runner import RESULTS, Job, Runner, episode_folder
+from .runner import RESULTS, Job, Runner, episode_folder, run_tests
 from .settings import agent_flags
 from .storage import Json, digest, drop_lines, read_json, read_lines, write_json
 from .tasks import Task
@@ -38,6 +39,7 @@ class Arm:
     way: str
     folder: Path
     settings: Json
+    tester: Callable[[Job, Path, Iterator[Json]], None] = run_tests
 
     def __post_init__(self) -> None:
         rows = [self._row(problem) for problem in self.task.problems]

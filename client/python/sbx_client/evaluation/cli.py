@@ -1,12 +1,14 @@
 """The commands of sbx-eval."""
 
 import argparse
+import functools
 import json
 import shlex
 import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..errors import SbxError
 from ..scoring import ScoringError
@@ -17,6 +19,9 @@ from .runner import Runner, find_agent, run_here
 from .settings import add_flags, number, resolve
 from .storage import EvalError, Json, locked, replacing, write_json
 from .text import say
+
+if TYPE_CHECKING:
+    from .cluster import Cluster
 
 EXIT_INCOMPLETE = 1
 EXIT_USAGE = 2
@@ -46,7 +51,26 @@ def _require(settings: Json, name: str, what: str) -> None:
         raise EvalError(f"name {what} with --{name}")
 
 
+def _cluster(arms: list[Arm], settings: Json) -> "Cluster | None":
+    """With --ray, hidden tests are run where the arms' snapshots are."""
+    if settings.get("ray", "off") == "off":
+        return None
+    try:
+        from .cluster import Cluster
+    except ImportError as error:
+        raise EvalError(f"--ray: {error}; or give --ray off") from None
+    cluster = Cluster(settings)
+    for arm in arms:
+        arm.tester = cluster.run_tests
+    return cluster
+
+
 def _choose_runner(arguments: argparse.Namespace, arms: list[Arm], settings: Json) -> Runner:
+    if cluster := _cluster(arms, settings):
+        from .cluster import run_on
+
+        cluster.check(arms)
+        return functools.partial(run_on, cluster)
     find_agent()
     runs.check_daemon(arms, settings)
     return run_here
@@ -88,6 +112,8 @@ def _score(arguments: argparse.Namespace) -> int:
     run = runs.remembered(folder)
     settings = resolve(arguments, run["settings"])
     arms = runs.plan(settings, run["arms"])
+    if any(arm.job.tests for arm in arms):
+        _cluster(arms, settings)
     with locked(folder):
         runs.place(arms, folder, settings)
         for arm in arms:

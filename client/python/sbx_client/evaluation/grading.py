@@ -13,7 +13,7 @@ from ..scoring import MissingChecker, ScoringError
 from . import hidden_tests, judge
 from .arms import PLAIN, Arm
 from .problems import Problem
-from .runner import RESULTS, episode_folder, run_tests
+from .runner import RESULTS, episode_folder
 from .scorers import Attempt
 from .settings import to_save
 from .storage import Json, file_name, read_lines, replacing, write_json, write_lines
@@ -154,7 +154,7 @@ def grade(arm: Arm, ask_others: bool = True) -> None:
     (arm.folder / "logs").mkdir(parents=True, exist_ok=True)
     problems = {problem.id: problem for problem in arm.task.problems}
     if arm.job.tests and ask_others:
-        run_tests(arm.job, arm.folder, _episodes(arm))
+        arm.tester(arm.job, arm.folder, _episodes(arm))
     votes = {}
     if arm.task.scorer.judged:
         answers = [(problems[each["id"]], each["answer"] or "") for each in _episodes(arm) if not _no_attempt(each)]

@@ -59,7 +59,7 @@ def find_agent() -> str:
     raise EvalError("sbx-agent is not on the PATH; install sbx, or name the program in SBX_AGENT")
 
 
-def _start(job: Job, folder: Path, tasks: Path, prompts: Path) -> subprocess.Popen[bytes]:
+def _start(job: Job, folder: Path, tasks: Path, prompts: Path, messages: int) -> subprocess.Popen[bytes]:
     with tasks.open("w") as file:
         file.writelines(json.dumps(row) + "\n" for row in job.rows)
     command = [find_agent(), "batch", "--tasks", str(tasks), "--out", str(folder / RESULTS), "--mode", job.mode]
@@ -76,7 +76,8 @@ def _start(job: Job, folder: Path, tasks: Path, prompts: Path) -> subprocess.Pop
     return subprocess.Popen(
         command,
         stdin=subprocess.DEVNULL,
-        stdout=2,
+        stdout=messages,
+        stderr=messages,
         env=os.environ | job.environment,
         start_new_session=True,
         preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),
@@ -123,11 +124,11 @@ def run_tests(job: Job, folder: Path, episodes: Iterator[Json]) -> None:
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def run_here(job: Job, folder: Path) -> None:
-    """The Runner for this machine."""
+def run_here(job: Job, folder: Path, messages: int = 2) -> None:
+    """The Runner for this machine. Batch writes to the descriptor `messages`."""
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="sbx-eval-") as scratch:
-        batch = _start(job, folder, Path(scratch, "tasks.jsonl"), Path(scratch, "prompts.yaml"))
+        batch = _start(job, folder, Path(scratch, "tasks.jsonl"), Path(scratch, "prompts.yaml"), messages)
         try:
             if job.tests:
                 run_tests(job, folder, _follow(folder / RESULTS, batch))

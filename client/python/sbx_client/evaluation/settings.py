@@ -108,6 +108,7 @@ FLAGS = (
     Flag("num_workers", "machine", "episodes at once", number(int, 1, 4096), 1, "LLM_NUM_WORKERS"),
     Flag("max_retries", "machine", "of a failed request", number(int, 0, 100), for_agent=True),
     Flag("request_timeout", "machine", "seconds that a server may stay silent", _COUNT, for_agent=True),
+    Flag("ray", "machine", "run on this Ray cluster: HOST:PORT or auto; off undoes it"),
     Flag("socket", "machine", "the daemon's", _path, saved=False),
     Flag("scorer", "scoring", f"in place of the task's own: {', '.join(SCORERS)}", _one_of(*SCORERS)),
     Flag("judge_model", "scoring", "the model that judges answers"),
@@ -141,8 +142,17 @@ def _from_variables() -> Json:
     return found
 
 
+def _places(named: str | None) -> list[Path]:
+    return [Path(named)] if named else [path for name in SETTINGS_FILES if (path := Path(name).expanduser()).exists()]
+
+
+def file_with_key(settings: Json) -> Path | None:
+    named = settings.get("settings")
+    return _places(named)[0] if "api_key" in _from_file(named) else None
+
+
 def _from_file(named: str | None) -> Json:
-    places = [Path(named)] if named else [path for name in SETTINGS_FILES if (path := Path(name).expanduser()).exists()]
+    places = _places(named)
     config = read_yaml(places[0]) if places else {}
     return {name: str(config[name]) for name in ("llm_name", "llm_base_url", "api_key") if config.get(name)}
 

@@ -6,10 +6,12 @@ one that was cut short or damaged is never used.
 
 import contextlib
 import os
+import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from .._connection import Json
 from ..client import Client
 from ..errors import Denied, IoError, NotFound, SbxError, Unavailable
 from . import _cluster
@@ -19,35 +21,48 @@ _NAME_CHARACTERS = 40
 _DIGEST_CHARACTERS = 12
 
 _content_digests: dict[str, str] = {}  # by digest, since each takes a read of the whole image
+_reading: dict[str, threading.Lock] = {}
 
 
 @dataclass(frozen=True)
 class Original:
-    """The image that a name means, on this machine or else on `node`."""
+    """The image that a name means."""
 
     name: str
     digest: str
     daemon: str | None
-    node: str | None = None
+    on_this_machine: bool
 
     @contextlib.contextmanager
-    def client(self) -> Iterator[Client]:
+    def source(self) -> Iterator[tuple[Client, str]]:
+        """A daemon that has the image, and its name there. A copy will do, since the first node may have gone."""
         with contextlib.ExitStack() as stack:
-            path = self.daemon
-            if self.node:
-                link = stack.enter_context(Link(self.daemon, node=self.node))
+            path, name = self.daemon, self.name
+            if not self.on_this_machine:
+                digests = (self.digest, _content_digests.get(self.digest))
+                found = [(node, image["name"]) for node, image in _on_nodes(self.daemon) if image["digest"] in digests]
+                if not found:
+                    raise NotFound(f"no node has the image {name!r} any more")
+                node, name = found[0]
+                link = stack.enter_context(Link(self.daemon, node=node))
                 _cluster.wait_for(link.placed())
                 path = link.path
-            yield stack.enter_context(Client(path))
+            yield stack.enter_context(Client(path)), name
 
     def content_digest(self) -> str:
-        if self.digest not in _content_digests:
-            with self.client() as client:
-                exported = client.call("image_export", name=self.name)
-            if exported["digest"] != self.digest:
-                raise IoError(f"the image {self.name!r} has been replaced since it was first used")
-            _content_digests[self.digest] = exported["content_digest"]
+        with _reading.setdefault(self.digest, threading.Lock()):
+            if self.digest not in _content_digests:
+                with self.source() as (client, name):
+                    exported = client.call("image_export", name=name)
+                if exported["digest"] != self.digest:
+                    raise IoError(f"the image {self.name!r} has been replaced since it was first used")
+                _content_digests[self.digest] = exported["content_digest"]
         return _content_digests[self.digest]
+
+
+def _on_nodes(daemon: str | None) -> list[tuple[str, Json]]:
+    answers = _cluster.wait_for(_cluster.survey(daemon, "image_list")).items()
+    return [(node, image) for node, answer in answers if not isinstance(answer, SbxError) for image in answer["images"]]
 
 
 def _digests(client: Client) -> dict[str, str]:
@@ -57,22 +72,15 @@ def _digests(client: Client) -> dict[str, str]:
 def on_this_machine(name: str, daemon: str | None) -> Original | None:
     with contextlib.suppress(Unavailable, Denied), Client(daemon) as client:
         if digest := _digests(client).get(name):
-            return Original(name, digest, daemon)
+            return Original(name, digest, daemon, on_this_machine=True)
     return None
 
 
 def on_any_node(name: str, daemon: str | None) -> Original:
-    found = {
-        image["digest"]: node
-        for node, answer in _cluster.wait_for(_cluster.survey(daemon, "image_list")).items()
-        if not isinstance(answer, SbxError)
-        for image in answer["images"]
-        if image["name"] == name
-    }
-    if not found:
+    digests = [image["digest"] for _, image in _on_nodes(daemon) if image["name"] == name]
+    if not digests:
         raise NotFound(f"neither this machine nor any node has an image {name!r}; see 'sbxctl image list'")
-    digest = min(found)
-    return Original(name, digest, daemon, found[digest])
+    return Original(name, min(digests), daemon, on_this_machine=False)
 
 
 def _name_of(client: Client, wanted: str, preferred: str) -> str | None:
@@ -86,8 +94,8 @@ def _copy(original: Original, target: Client) -> str:
     out_of, into = os.pipe()
 
     def export() -> None:
-        with open(into, "wb") as sink, original.client() as source:
-            source.export_image(original.name, sink)
+        with open(into, "wb") as sink, original.source() as (source, its_name):
+            source.export_image(its_name, sink)
 
     with ThreadPoolExecutor(1) as pool, open(out_of, "rb") as tar:
         exporting = pool.submit(export)
