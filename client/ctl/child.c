@@ -31,7 +31,7 @@ pid_t child_start(char *const *argv, int stdout_fd, int stderr_fd)
         sigprocmask(SIG_SETMASK, &none, NULL);
         if (prctl(PR_SET_PDEATHSIG, SIGTERM) == 0 && getppid() == parent && dup2(stdout_fd, STDOUT_FILENO) >= 0 &&
             dup2(stderr_fd, STDERR_FILENO) >= 0)
-                execv(argv[0], argv);
+                execvp(argv[0], argv);
         say("cannot run %s: %s", argv[0], strerror(errno));
         _exit(EXIT_NO_SUCH_PROGRAM);
 }

@@ -1,4 +1,4 @@
-/* Other programs of this installation, run on the host. */
+/* Other programs, run on the host. */
 #pragma once
 
 #include <sys/types.h>

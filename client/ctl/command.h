@@ -38,6 +38,7 @@
         ROW(logs) \
         ROW(mcp) \
         ROW(image_build) \
+        ROW(image_pull) \
         ROW(image_import) \
         ROW(image_export) \
         ROW(image_digest) \

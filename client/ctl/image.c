@@ -1,60 +1,17 @@
 #include <fcntl.h>
+#include <pwd.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "base/install.h"
 #include "base/io.h"
-#include "base/limit.h"
-#include "base/schema.h"
 #include "ctl/child.h"
+#include "ctl/derivation.h"
+#include "ctl/image_import.h"
 #include "ctl/output.h"
 #include "ctl/recipe.h"
 #include "ctl/request.h"
-#include "ctl/session.h"
-#include "ctl/units.h"
-
-static int import_tar(struct invocation *invocation, const char *name, int tar_fd, struct error *err)
-{
-        struct progress progress = { .label = "Importing" };
-        const struct session_options options = { .input_fd = tar_fd, .progress = &progress };
-        struct stat status;
-
-        if (fstat(tar_fd, &status) < 0)
-                return error_errno(err, errno, "read the tar");
-        if (S_ISDIR(status.st_mode))
-                return error_set(err, ERR_INVALID_PARAMS,
-                                 "that is a folder; use 'tar -C FOLDER -c . | sbxctl image import %.100s -'", name);
-        if (isatty(tar_fd))
-                return error_set(err, ERR_INVALID_PARAMS, "the input is a terminal; pipe a tar in, or name a file");
-        if (invocation_connect(invocation, err) < 0)
-                return -ENOTCONN;
-
-        progress.expected = S_ISREG(status.st_mode) ? status.st_size : 0;
-        cJSON *params = cJSON_CreateObject();
-        json_set_text(params, "name", name);
-        AUTO_JSON cJSON *result = session_run(invocation->sbx, "image_import", params, &options, err);
-        if (!result)
-                return -EIO;
-
-        if (flag_given(invocation, "json"))
-                print_json(result);
-        else
-                print_line("Imported %s: %s, %s", name, format_size(json_number(result, "size_bytes", 0)).text,
-                           json_text(result, "digest", ""));
-        return EXIT_SUCCESS;
-}
-
-/* A build takes minutes, so whatever would refuse its result is found first. */
-static int check_before_build(struct invocation *invocation, const char *name, struct error *err)
-{
-        if (!is_valid_name(name))
-                return error_set(err, ERR_INVALID_PARAMS,
-                                 "'%.100s' cannot name an image; give --name, with up to %d letters, digits and '._-:'",
-                                 name, LIMIT_NAME_BYTES);
-        if (geteuid() != 0)
-                return error_set(err, ERR_DENIED, "only root builds images; use sudo");
-        return invocation_connect(invocation, err);
-}
 
 /* Returns the tar, in a file without a name: only a whole one may reach the daemon. */
 static int build_tar(char *recipe, struct error *err)
@@ -78,28 +35,61 @@ static int build_tar(char *recipe, struct error *err)
         return lseek(fd, 0, SEEK_SET) < 0 ? error_errno(err, errno, "read the built tar") : TAKE_FD(fd);
 }
 
+/* A recipe that came through a pipe cannot be read again, so the builder inherits a copy. */
+static int build_on_host(struct invocation *invocation, const struct derivation *read, const char *name,
+                         struct error *err)
+{
+        char recipe[PATH_MAX];
+        struct stat status;
+
+        bool is_file = stat(read->path, &status) == 0 && S_ISREG(status.st_mode);
+        AUTO_CLOSE int copy_fd = is_file ? -1 : memfd_create("recipe", 0);
+        if (!is_file && write_all(copy_fd, read->text.data, read->text.size) < 0)
+                return error_errno(err, errno, "copy the recipe");
+        if (is_file)
+                FORMAT(recipe, "%s", read->path);
+        else
+                FORMAT(recipe, "/dev/fd/%d", copy_fd);
+        AUTO_CLOSE int tar_fd = build_tar(recipe, err);
+        if (tar_fd < 0)
+                return tar_fd;
+        return image_send(invocation, name, tar_fd, NULL, fstat(tar_fd, &status) == 0 ? status.st_size : 0, err);
+}
+
+static int check_host_build(const struct invocation *invocation, struct error *err)
+{
+        if (geteuid() != 0)
+                return error_set(err, ERR_DENIED,
+                                 "only root builds images from nothing; use sudo, or add 'from: IMAGE' to the recipe");
+        if (flag_given(invocation, "profile") || flag_given(invocation, "secret"))
+                return error_set(err, ERR_INVALID_PARAMS,
+                                 "--profile and --secret are for a recipe with a 'from:' line");
+        return 0;
+}
+
 static int run_image_build(struct invocation *invocation, struct error *err)
 {
-        const char *name = flag_value(invocation, "name");
+        AUTO_DERIVATION struct derivation derivation = { 0 };
         char own_name[NAME_MAX + 1];
         char recipe[PATH_MAX];
 
-        int r = recipe_find(invocation->operands[0] ? invocation->operands[0] : "default", recipe, err);
-        if (r < 0)
-                return r;
+        if (recipe_find(invocation->operands[0] ? invocation->operands[0] : "default", recipe, err) < 0 ||
+            derivation_read(&derivation, recipe, err) < 0)
+                return -EINVAL;
         recipe_name(recipe, own_name);
-        name = name ? name : own_name;
-        r = check_before_build(invocation, name, err);
-        if (r < 0)
-                return r;
+        const char *name = flag_value(invocation, "name") ?: own_name;
+        if ((!derivation.from && check_host_build(invocation, err) < 0) || image_check_name(invocation, name, err) < 0)
+                return -EINVAL;
 
         say("building the image '%s' from %s", name, recipe);
-        AUTO_CLOSE int tar_fd = build_tar(recipe, err);
-        return tar_fd < 0 ? tar_fd : import_tar(invocation, name, tar_fd, err);
+        return derivation.from ? derivation_build(invocation, &derivation, name, err)
+                               : build_on_host(invocation, &derivation, name, err);
 }
 
 static const struct flag build_flags[] = {
         { "name", 't', "NAME", "The image's name (default: the recipe's)" },
+        { "profile", 0, "NAME", "The profile of the sandbox that builds it (default: packages)", VALUE_PROFILE },
+        { "secret", 0, "NAME", "Give the build this variable of yours, and keep it out of the image" },
         { 0 },
 };
 
@@ -110,54 +100,32 @@ const struct command command_image_build = {
         .max_operands = 1,
         .first_kind = VALUE_RECIPE,
         .summary = "Build an image from a recipe",
-        .description = "Build an image from this host's package mirrors, and import it. RECIPE is a file, or the name of "
-                       "an installed one (default: default). A failed build changes nothing. Needs root.",
+        .description = "Build an image from this host's package mirrors. RECIPE is a file, or the name of an installed one "
+                       "(default: default). One with a 'from:' line adds to that image, inside a sandbox; any other needs "
+                       "root. A failed build changes nothing.",
         .flags = { build_flags, standalone_flags },
         .examples = {
                 { "sudo sbxctl image build", "Build the default image" },
                 { "sudo sbxctl image build minimal" },
-                { "sudo sbxctl image build ./tools.recipe --name tools" },
+                { "sbxctl image build ./tools.recipe --name tools" },
         },
         .run = run_image_build,
-};
-
-static int run_image_import(struct invocation *invocation, struct error *err)
-{
-        const char *name = invocation->operands[0];
-        const char *path = invocation->operands[1];
-
-        if (strcmp(path, "-") == 0)
-                return import_tar(invocation, name, STDIN_FILENO, err);
-        AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
-        return fd < 0 ? error_errno(err, errno, "open '%s'", path) : import_tar(invocation, name, fd, err);
-}
-
-const struct command command_image_import = {
-        .name = "image import",
-        .operands = "NAME TAR",
-        .min_operands = 2,
-        .max_operands = 2,
-        .rest_kind = VALUE_FILE,
-        .summary = "Make an image from a tar of a root file system",
-        .description = "Make an image from a tar, plain or compressed; '-' reads stdin. It replaces an image of the same "
-                       "name, and running sandboxes keep the old one. Needs root.",
-        .flags = { standalone_flags },
-        .examples = {
-                { "sudo sbxctl image import alpine alpine-minirootfs.tar.gz" },
-                { "docker export CONTAINER | sudo sbxctl image import app -" },
-        },
-        .run = run_image_import,
 };
 
 static int run_image_list(struct invocation *invocation, struct error *err)
 {
         static const struct column columns[] = {
-                { "NAME", "name" }, { "DIGEST", "digest" }, { "SIZE", "size_bytes" }, { "CREATED", "created" }, { 0 },
+                { "NAME", "name" },       { "DIGEST", "digest" }, { "SIZE", "size_bytes" },
+                { "CREATED", "created" }, { "OWNER", "owner" },   { 0 },
         };
-        return invocation_list(invocation, "image_list", NULL, "images", columns, err);
+        cJSON *params = cJSON_CreateObject();
+        if (flag_given(invocation, "all"))
+                cJSON_AddTrueToObject(params, "all");
+        return invocation_list(invocation, "image_list", params, "images", columns, err);
 }
 
 static const struct flag list_flags[] = {
+        { "all", 'a', NULL, "Include every user's private images; for root" },
         { "quiet", 'q', NULL, "Print only the names" },
         { 0 },
 };
@@ -166,19 +134,39 @@ const struct command command_image_list = {
         .name = "image list",
         .aliases = "image ls, images",
         .summary = "List images",
-        .description = "List the images that sandboxes can be made from.",
+        .description = "List the images that you can use: root's, which are shared, and your own.",
         .flags = { list_flags, standalone_flags },
         .examples = { { "sbxctl image list" } },
         .run = run_image_list,
 };
 
+static int remove_owned(struct invocation *invocation, const char *name, const void *context, struct error *err)
+{
+        cJSON *params = cJSON_CreateObject();
+        json_set_text(params, "name", name);
+        json_set_integer(params, "owner", *(const int64_t *)context);
+        AUTO_JSON cJSON *result = sbx_call(invocation->sbx, "image_remove", params, err);
+        return result ? 0 : -EIO;
+}
+
 static int run_image_remove(struct invocation *invocation, struct error *err)
 {
-        return invocation_call_each(invocation, "image_remove", "name", "removed", err);
+        const char *owner = flag_value(invocation, "owner");
+        if (!owner)
+                return invocation_call_each(invocation, "image_remove", "name", "removed", err);
+
+        const struct passwd *account = getpwnam(owner);
+        if (!account && (!owner[0] || owner[strspn(owner, "0123456789")]))
+                return error_set(err, ERR_NOT_FOUND, "there is no user '%.100s'", owner);
+        int64_t uid = account ? account->pw_uid : strtoll(owner, NULL, 10);
+        if (invocation_connect(invocation, err) < 0)
+                return -ENOTCONN;
+        return invocation_for_each(invocation, remove_owned, &uid, "removed");
 }
 
 static const struct flag remove_flags[] = {
         { "force", 'f', NULL, "Take a missing image as removed" },
+        { "owner", 0, "USER", "Remove that user's private images; for root" },
         { 0 },
 };
 
@@ -191,8 +179,8 @@ const struct command command_image_remove = {
         .first_kind = VALUE_IMAGE,
         .rest_kind = VALUE_IMAGE,
         .summary = "Remove images",
-        .description = "Remove images. Running sandboxes keep theirs. Needs root.",
+        .description = "Remove your images. Running sandboxes and snapshots keep theirs.",
         .flags = { remove_flags, standalone_flags },
-        .examples = { { "sudo sbxctl image remove minimal" } },
+        .examples = { { "sbxctl image remove tools" } },
         .run = run_image_remove,
 };

@@ -192,10 +192,10 @@ const struct command command_commit = {
         .first_kind = VALUE_SANDBOX,
         .rest_kind = VALUE_IMAGE,
         .summary = "Make an image of a sandbox's files",
-        .description =
-                "Make an image of a sandbox's files, replacing any of that name, and print its digest. Every user "
-                "can read an image, so only root may commit.",
-        .examples = { { "sudo sbxctl commit work with-tools" } },
+        .description = "Make an image of a sandbox's files, replacing any of that name, and print its digest. Root's "
+                       "images are "
+                       "shared, and others' are private.",
+        .examples = { { "sbxctl commit work with-tools" } },
         .run = run_commit,
 };
 

@@ -83,6 +83,12 @@
 /* Images */
 #define LIMIT_IMAGE_BYTES (256 * GIB)
 #define LIMIT_IMAGE_ENTRIES 10000000
+#define LIMIT_IMAGE_TARS 256      /* the layers that an import may bring */
+#define LIMIT_IMAGE_LAYERS 48     /* that they are stored as, which leaves room for snapshots */
+#define LIMIT_IMAGE_MEMBERS 65536 /* of an OCI or Docker archive */
+#define LIMIT_MANIFEST_BYTES (4 * MIB)
+#define LIMIT_IMAGE_SETTINGS_BYTES (256 * KIB)
+#define LIMIT_LAYER_NAME_BYTES (512 * MIB)
 #define LIMIT_IMAGE_TRANSFER_S 1800 /* of a member's import or export */
 
 /* Snapshots */

@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "base/io.h"
 #include "guest/command.h"
+#include "guest/image.h"
 #include "guest/path.h"
 #include "guest/spawn.h"
 #include "guest/user.h"
@@ -66,7 +67,7 @@ static _Noreturn void run_child(const struct exec_call *call, const struct launc
         }
         int r = launch->has_user ? user_become(&launch->user) : 0;
         if (r < 0)
-                fail_in_child(EXIT_CANNOT_RUN, "become", fields_text(launch->request, "user", ""), -r);
+                fail_in_child(EXIT_CANNOT_RUN, "become", fields_text(launch->request, "user", image_user()), -r);
         if (chdir(launch->cwd) < 0)
                 fail_in_child(EXIT_CANNOT_RUN, "enter", launch->cwd, errno);
         setenv("PWD", launch->cwd, 1);
@@ -86,10 +87,13 @@ static _Noreturn void run_child(const struct exec_call *call, const struct launc
 static int find_user_and_folder(struct launch *launch, struct error *err)
 {
         const char *user = fields_text(launch->request, "user", NULL);
-        const char *cwd =
-                fields_text(launch->request, "cwd", access(GUEST_WORKDIR "/", F_OK) == 0 ? GUEST_WORKDIR : "/");
+        if (!user && !fields_number(launch->request, "as_root", false))
+                user = image_user();
+        const char *cwd = fields_text(launch->request, "cwd", NULL) ?: image_folder();
         launch->has_user = user != NULL;
         int r = user ? user_find(&launch->user, user, err) : 0;
+        if (user == image_user() && image_sets_home())
+                FORMAT(launch->user.home, "%s", getenv("HOME"));
         if (r == 0)
                 r = path_make_absolute(launch->cwd, cwd, err);
         if (r < 0)

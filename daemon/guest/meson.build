@@ -14,6 +14,7 @@ executable(
     'exports.c',
     'family.c',
     'files.c',
+    'image.c',
     'job.c',
     'loop.c',
     'main.c',

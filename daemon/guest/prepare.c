@@ -5,6 +5,7 @@
 
 #include "base/io.h"
 #include "base/limit.h"
+#include "guest/image.h"
 #include "guest/path.h"
 #include "wire/guest.h"
 
@@ -72,4 +73,5 @@ void prepare_image(void)
 {
         make_folders();
         add_hosts();
+        image_load_settings();
 }

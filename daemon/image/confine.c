@@ -35,7 +35,7 @@ static int load_filter(const char *const *calls)
 
 int confine(const struct confinement *confinement)
 {
-        int r = or_errno(chroot("."));
+        int r = confinement->keeps_root ? 0 : or_errno(chroot("."));
         if (r == 0)
                 r = drop_capabilities(confinement);
         return r < 0 ? r : load_filter(confinement->calls);

@@ -1,4 +1,6 @@
-image = declare_dependency(link_with: static_library('image', files('store.c'), dependencies: base), dependencies: base)
+image = declare_dependency(link_with: static_library('image', files('chain.c', 'store.c'), dependencies: base), dependencies: base)
+
+image_confine = declare_dependency(sources: files('confine.c'), dependencies: [base, libcap, libseccomp])
 
 image_copy = declare_dependency(
   sources: files('attributes.c', 'changes.c', 'compare.c', 'confine.c', 'copy.c', 'patch.c'),
@@ -8,10 +10,7 @@ image_copy = declare_dependency(
 libarchive = dependency('libarchive')
 image_pack = declare_dependency(sources: files('confine.c', 'pack.c'), dependencies: [base, libarchive, libcap, libseccomp])
 
-executable(
-  'sbx-unpack',
-  files('confine.c', 'unpack.c', 'unpack_confine.c', 'unpack_main.c'),
-  dependencies: [wire, libarchive, libcap, libseccomp],
-  install: true,
-  install_dir: helper_dir,
+image_unpack = declare_dependency(
+  sources: files('confine.c', 'unpack.c', 'unpack_changes.c', 'unpack_confine.c', 'unpack_input.c'),
+  dependencies: [image, libarchive, libcap, libseccomp],
 )

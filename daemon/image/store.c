@@ -54,53 +54,70 @@ void store_close(struct store *store)
         close_and_reset(&store->drafts_fd);
 }
 
-static bool is_digest(const char *text)
-{
-        return strlen(text) == DIGEST_SIZE - 1 && strspn(text, "0123456789abcdef") == DIGEST_SIZE - 1;
-}
-
 bool is_layer_name(const char *text)
 {
         size_t size = strspn(text, "0123456789abcdef");
         return size > 0 && size < DIGEST_SIZE && !text[size];
 }
 
-static bool read_layers(const cJSON *names, struct image *image)
+static bool read_layers(const cJSON *record, struct image *image)
 {
         const cJSON *name;
-        cJSON_ArrayForEach(name, names) {
+        cJSON_ArrayForEach(name, json_get(record, "layers")) {
                 if (image->layer_count == LIMIT_LAYERS || !cJSON_IsString(name) || !is_layer_name(name->valuestring))
                         return false;
+                image->charges[image->layer_count] =
+                        json_integer(json_get(record, "charges"), name->valuestring, NO_CHARGE);
                 format_into(image->layers[image->layer_count++], DIGEST_SIZE, "%s", name->valuestring);
         }
         return image->layer_count > 0;
 }
 
-int store_find(const struct store *store, const char *name, struct image *image, struct error *err)
-{
-        char file[NAME_MAX + 1];
-        FORMAT(file, "%s.json", name);
-        AUTO_JSON cJSON *record = json_load_at(store->images_fd, file, err);
-        if (!record && err->kind != ERR_NOT_FOUND)
-                return -EIO;
-        if (!record && store->lender)
-                return store_find(store->lender, name, image, err);
-        if (!record && strcmp(name, "default") == 0)
-                return error_set(err, ERR_NOT_FOUND, "no image 'default'; make it with 'sudo sbxctl image build'");
-        if (!record)
-                return error_set(err, ERR_NOT_FOUND, "no image '%s'; see 'sbxctl image list'", name);
+struct record_name {
+        char text[NAME_MAX + 1];
+};
 
-        const char *digest = json_text(record, "digest", "");
+static struct record_name record_of(uid_t owner, const char *name)
+{
+        struct record_name file;
+        if (owner == 0)
+                FORMAT(file.text, "%s.json", name);
+        else
+                FORMAT(file.text, "%s@%u.json", name, owner);
+        return file;
+}
+
+/* -ENOENT if there is none. */
+static int read_record(const struct store *store, uid_t owner, const char *name, struct image *image, struct error *err)
+{
+        AUTO_JSON cJSON *record = json_load_at(store->images_fd, record_of(owner, name).text, err);
+        if (!record)
+                return err->kind == ERR_NOT_FOUND ? -ENOENT : -EIO;
+
+        const char *digest = digest_hex(json_text(record, "digest", ""));
         *image = (struct image){
+                .owner = owner,
                 .size_bytes = json_integer(record, "size_bytes", 0),
                 .created = json_integer(record, "created", 0),
         };
-        if (strncmp(digest, DIGEST_PREFIX, strlen(DIGEST_PREFIX)) != 0 || !is_digest(digest + strlen(DIGEST_PREFIX)) ||
-            !read_layers(json_get(record, "layers"), image))
+        if (!digest || !read_layers(record, image))
                 return error_set(err, ERR_IO, "the record of image '%s' is damaged; import it again", name);
         FORMAT(image->name, "%s", name);
-        FORMAT(image->digest, "%s", digest + strlen(DIGEST_PREFIX));
+        FORMAT(image->digest, "%s", digest);
+        FORMAT(image->profile, "%s", json_text(record, "profile", ""));
         return 0;
+}
+
+int store_find(const struct store *store, uid_t user, const char *name, struct image *image, struct error *err)
+{
+        int r = user != 0 ? read_record(store, user, name, image, err) : -ENOENT;
+        for (; r == -ENOENT && store; store = store->lender)
+                r = read_record(store, 0, name, image, err);
+        if (r != -ENOENT)
+                return r;
+        if (strcmp(name, "default") == 0)
+                return error_set(err, ERR_NOT_FOUND, "no image 'default'; make it with 'sudo sbxctl image build'");
+        return error_set(err, ERR_NOT_FOUND, "no image '%s'; see 'sbxctl image list'", name);
 }
 
 int store_layer_path(const struct store *store, const char *name, char path[PATH_MAX], struct error *err)
@@ -123,6 +140,8 @@ cJSON *image_to_json(const struct image *image)
         cJSON *json = cJSON_CreateObject();
         json_set_text(json, "name", image->name);
         json_set_digest(json, "digest", image->digest);
+        json_set_integer(json, "owner", image->owner);
+        json_set_text(json, "profile", image->profile[0] ? image->profile : NULL);
         json_set_integer(json, "size_bytes", image->size_bytes);
         json_set_integer(json, "created", image->created);
         cJSON *layers = cJSON_AddArrayToObject(json, "layers");
@@ -131,24 +150,7 @@ cJSON *image_to_json(const struct image *image)
         return json;
 }
 
-static void insert_by_name(cJSON *list, const struct image *image)
-{
-        int index = 0;
-        const cJSON *other;
-        cJSON_ArrayForEach(other, list) {
-                int order = strcmp(json_text(other, "name", ""), image->name);
-                if (order == 0)
-                        return;
-                index += order < 0;
-        }
-        /* cJSON_InsertItemInArray() refuses the middle of an array in some releases, so the rest moves to the end. */
-        int rest = cJSON_GetArraySize(list) - index;
-        cJSON_AddItemToArray(list, image_to_json(image));
-        while (rest-- > 0)
-                cJSON_AddItemToArray(list, cJSON_DetachItemFromArray(list, index));
-}
-
-static int list_into(const struct store *store, cJSON *list, struct error *err)
+int store_visit(const struct store *store, image_visitor *visit, void *context, struct error *err)
 {
         AUTO_DIR DIR *dir = list_folder_at(store->images_fd, ".");
         if (!dir)
@@ -159,32 +161,73 @@ static int list_into(const struct store *store, cJSON *list, struct error *err)
                 if (!dot || strcmp(dot, ".json") != 0)
                         continue;
                 *dot = '\0';
+                char *owner = entry->d_name;
+                const char *name = strsep(&owner, "@");
+                bool is_borrowed = store->drafts_fd < 0;
                 struct image image;
-                if (store_find(store, entry->d_name, &image, err) < 0)
-                        return -EIO;
-                insert_by_name(list, &image);
+                int r = owner && is_borrowed
+                                ? -ENOENT
+                                : read_record(store, owner ? strtoul(owner, NULL, 10) : 0, name, &image, err);
+                if (r == 0)
+                        visit(context, &image);
+                else if (r != -ENOENT)
+                        return r;
         }
-        return store->lender ? list_into(store->lender, list, err) : 0;
+        return store->lender ? store_visit(store->lender, visit, context, err) : 0;
 }
 
-cJSON *store_list(const struct store *store, struct error *err)
+struct listing {
+        cJSON *list;
+        uid_t user;
+        bool all;
+};
+
+static void insert_by_name(void *context, const struct image *image)
+{
+        const struct listing *listing = context;
+        cJSON *list = listing->list;
+        int index = 0;
+        cJSON *other;
+
+        if (!listing->all && image->owner != 0 && image->owner != listing->user)
+                return;
+        cJSON_ArrayForEach(other, list) {
+                int64_t owner = json_integer(other, "owner", 0);
+                int order = strcmp(json_text(other, "name", ""), image->name);
+                if (order == 0 && (!listing->all || owner == image->owner)) {
+                        if (image->owner > owner)
+                                cJSON_ReplaceItemViaPointer(list, other, image_to_json(image));
+                        return;
+                }
+                index += order < 0 || (order == 0 && owner < image->owner);
+        }
+        /* cJSON_InsertItemInArray() refuses the middle of an array in some releases, so the rest moves to the end. */
+        int rest = cJSON_GetArraySize(list) - index;
+        cJSON_AddItemToArray(list, image_to_json(image));
+        while (rest-- > 0)
+                cJSON_AddItemToArray(list, cJSON_DetachItemFromArray(list, index));
+}
+
+cJSON *store_list(const struct store *store, uid_t user, bool all, struct error *err)
 {
         AUTO_JSON cJSON *list = cJSON_CreateArray();
-        return list_into(store, list, err) < 0 ? NULL : TAKE_PTR(list);
+        return store_visit(store, insert_by_name, &(struct listing){ list, user, all }, err) < 0 ? NULL
+                                                                                                 : TAKE_PTR(list);
 }
 
-int store_commit(const struct store *store, const char *draft, struct image *image, struct error *err)
+int store_add_layers(const struct store *store, const char *draft, const struct image *image, size_t first,
+                     struct error *err)
 {
-        if (!is_digest(image->digest))
-                return error_set(err, ERR_INTERNAL, "image '%s' has no digest", image->name);
-        if (renameat2(store->drafts_fd, draft, store->layers_fd, image->digest, RENAME_NOREPLACE) < 0 &&
-            errno != EEXIST)
-                return error_errno(err, errno, "store image '%s'", image->name);
-        if (fsync(store->layers_fd) < 0)
-                return error_errno(err, errno, "store image '%s'", image->name);
-        image->layer_count = 1;
-        memcpy(image->layers[0], image->digest, DIGEST_SIZE);
-        return store_save(store, image, err);
+        for (size_t i = first; i < image->layer_count; i++) {
+                char folder[NAME_MAX];
+                FORMAT(folder, "%s/%zu", draft, i);
+                if (!is_digest(image->layers[i]))
+                        return error_set(err, ERR_INTERNAL, "a layer of image '%s' has no digest", image->name);
+                if (renameat2(store->drafts_fd, folder, store->layers_fd, image->layers[i], RENAME_NOREPLACE) < 0 &&
+                    errno != EEXIST)
+                        return error_errno(err, errno, "store image '%s'", image->name);
+        }
+        return fsync(store->layers_fd) < 0 ? error_errno(err, errno, "store image '%s'", image->name) : 0;
 }
 
 int store_add_layer(const struct store *store, const char *draft, struct error *err)
@@ -198,39 +241,50 @@ int store_add_layer(const struct store *store, const char *draft, struct error *
 
 int store_save(const struct store *store, const struct image *image, struct error *err)
 {
-        char file[NAME_MAX + 1];
-        FORMAT(file, "%s.json", image->name);
         AUTO_JSON cJSON *record = image_to_json(image);
-        return json_save_at(store->images_fd, file, record, err);
+        cJSON *charges = cJSON_AddObjectToObject(record, "charges");
+        for (size_t i = 0; i < image->layer_count; i++)
+                if (image->charges[i] != NO_CHARGE)
+                        json_set_integer(charges, image->layers[i], image->charges[i]);
+        return json_save_at(store->images_fd, record_of(image->owner, image->name).text, record, err);
 }
 
-int store_remove(const struct store *store, const char *name, struct error *err)
+int store_remove(const struct store *store, uid_t owner, const char *name, struct error *err)
 {
-        char file[NAME_MAX + 1];
-        FORMAT(file, "%s.json", name);
-        if (unlinkat(store->images_fd, file, 0) == 0 && fsync(store->images_fd) == 0)
+        struct image shared;
+        if (unlinkat(store->images_fd, record_of(owner, name).text, 0) == 0 && fsync(store->images_fd) == 0)
                 return 0;
         if (errno != ENOENT)
                 return error_errno(err, errno, "remove image '%s'", name);
-        if (store->lender && faccessat(store->lender->images_fd, file, F_OK, 0) == 0)
-                return error_set(err, ERR_DENIED, "image '%s' belongs to the daemon of %s", name, store->lender->path);
-        return error_set(err, ERR_NOT_FOUND, "no image '%s'; see 'sbxctl image list'", name);
+        if (store_find(store, 0, name, &shared, err) < 0)
+                return error_set(err, ERR_NOT_FOUND, "no image '%s'; see 'sbxctl image list'", name);
+        if (owner != 0)
+                return error_set(err, ERR_DENIED, "uid %u has no image '%s', and only root removes the shared one",
+                                 owner, name);
+        return error_set(err, ERR_DENIED, "image '%s' belongs to the daemon of %s", name,
+                         (store->lender ?: store)->path);
 }
 
-static bool is_named(const cJSON *images, const char *layer)
+static void note_layers(void *context, const struct image *image)
 {
-        const cJSON *image;
-        cJSON_ArrayForEach(image, images)
-                if (json_array_has_text(json_get(image, "layers"), layer))
-                        return true;
-        return false;
+        buffer_append(context, image->layers, image->layer_count * DIGEST_SIZE);
+}
+
+static int compare_names(const void *left, const void *right)
+{
+        return strcmp(left, right);
 }
 
 int store_collect(const struct store *store, const struct layer_collector *collector, struct error *err)
 {
-        AUTO_JSON cJSON *images = store_list(store, err);
-        if (!images)
+        AUTO_BUFFER struct buffer named = { 0 };
+        if (store_visit(store, note_layers, &named, err) < 0)
                 return -EIO;
+        if (named.failed)
+                return error_errno(err, ENOMEM, "list the images' layers");
+        size_t named_count = named.size / DIGEST_SIZE;
+        if (named_count > 0)
+                qsort(named.data, named_count, DIGEST_SIZE, compare_names);
         AUTO_DIR DIR *dir = list_folder_at(store->layers_fd, ".");
         if (!dir)
                 return error_errno(err, errno, "list the layers");
@@ -239,7 +293,8 @@ int store_collect(const struct store *store, const struct layer_collector *colle
 
         int count = 0;
         for (const struct dirent *entry; (entry = next_entry(dir));) {
-                if (is_named(images, entry->d_name) || collector->in_use(collector->context, entry->d_name))
+                if (bsearch(entry->d_name, buffer_text(&named), named_count, DIGEST_SIZE, compare_names) ||
+                    collector->in_use(collector->context, entry->d_name))
                         continue;
                 char draft[RANDOM_ID_SIZE];
                 random_id(draft);

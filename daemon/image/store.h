@@ -1,19 +1,22 @@
 /*
  * The image store, in a state folder:
  *   images/NAME.json   the name's current digest and layers; replaced atomically
- *   layers/NAME        an immutable tree, owned by ids 0 to 65535: an archive by its digest, or a snapshot by its id
+ *   images/NAME@UID.json   the same for a member's private image
+ *   layers/NAME        an immutable tree, owned by ids 0 to 65535: named as in chain.h, or a snapshot by its id
  *   drafts/            layers being made or removed; emptied at start
  * A layer enters and leaves layers/ by one rename, so a crash never shows half of one.
  */
 #pragma once
 
 #include <limits.h>
+#include <sys/types.h>
 
+#include "base/digest.h"
 #include "base/json.h"
 #include "base/limit.h"
 
-#define DIGEST_PREFIX "sha256:"
-#define DIGEST_SIZE sizeof("0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef")
+#define LAYER_ENTRY_BYTES (4 * KIB) /* what each name counts as, against a quota */
+#define NO_CHARGE (-1)
 
 /* In a snapshot's draft */
 #define DRAFT_TREE "tree"
@@ -29,8 +32,11 @@ struct store {
 
 struct image {
         char name[LIMIT_NAME_BYTES + 1];
-        char digest[DIGEST_SIZE];               /* SHA-256 of the imported archive */
+        uid_t owner; /* root's are shared */
+        char digest[DIGEST_SIZE];
+        char profile[LIMIT_NAME_BYTES + 1];     /* that a member committed it under, else empty */
         char layers[LIMIT_LAYERS][DIGEST_SIZE]; /* the lowest first */
+        int64_t charges[LIMIT_LAYERS];          /* of each to the owner's quota, or NO_CHARGE */
         size_t layer_count;
         int64_t size_bytes;
         int64_t created;
@@ -39,26 +45,33 @@ struct image {
 int store_open(struct store *store, const char *path, const char *lender_path, struct error *err);
 void store_close(struct store *store);
 
-int store_find(const struct store *store, const char *name, struct image *image, struct error *err);
+/* The user's own image of that name, else the shared one. */
+int store_find(const struct store *store, uid_t user, const char *name, struct image *image, struct error *err);
 bool is_layer_name(const char *text);
 int store_layer_path(const struct store *store, const char *name, char path[PATH_MAX], struct error *err);
 
-/* An array of image_to_json(), by name. */
-cJSON *store_list(const struct store *store, struct error *err);
+typedef void image_visitor(void *context, const struct image *image);
+
+/* Visits every user's images, then the lender's shared ones. */
+int store_visit(const struct store *store, image_visitor *visit, void *context, struct error *err);
+
+/* An array of image_to_json(), by name: what store_find() gives the user, or with `all` everyone's images. */
+cJSON *store_list(const struct store *store, uid_t user, bool all, struct error *err);
 cJSON *image_to_json(const struct image *image);
 
 /* Sets a member to the digest with its prefix. */
 void json_set_digest(cJSON *object, const char *key, const char *hex);
 
-/* Publishes drafts/`draft` as an image of one layer. If its layer exists already, the draft stays, for the caller to
- * remove. */
-int store_commit(const struct store *store, const char *draft, struct image *image, struct error *err);
+/* Publishes the numbered folders of an import's draft, from `first` on. Those that the store has already stay behind.
+ */
+int store_add_layers(const struct store *store, const char *draft, const struct image *image, size_t first,
+                     struct error *err);
 /* Publishes the tree in a snapshot's draft as the layer of the same name. Does not wait for the disk. */
 int store_add_layer(const struct store *store, const char *draft, struct error *err);
 
 /* Names an image whose layers exist. */
 int store_save(const struct store *store, const struct image *image, struct error *err);
-int store_remove(const struct store *store, const char *name, struct error *err);
+int store_remove(const struct store *store, uid_t owner, const char *name, struct error *err);
 
 struct layer_collector {
         bool (*in_use)(void *context, const char *name);

@@ -1,12 +1,17 @@
 #include "image/unpack.h"
 
-#include <archive.h>
 #include <archive_entry.h>
+#include <inttypes.h>
 #include <string.h>
+#include <sys/statfs.h>
 
 #include "base/io.h"
-#include "base/sha256.h"
 #include "image/entry.h"
+#include "image/unpack_changes.h"
+#include "image/unpack_input.h"
+
+#define WHOLE "the archive (a tar, plain or compressed with gzip, bzip2, xz or zstd)"
+#define CHECK_EVERY_BYTES MIB
 
 enum {
         LAST_ID = 65535,
@@ -14,25 +19,16 @@ enum {
 };
 
 struct unpacker {
-        int input_fd;
-        struct sha256 hash;
+        const struct unpack *unpack;
+        struct unpacked *result;
+        struct input input;
+        struct changes changes;
         struct archive *reader;
         struct archive *writer;
-        struct unpacked *result;
-        char block[256 * KIB];
+        int64_t needed_bytes; /* of the tar, for all that its headers have announced */
+        int64_t charged_bytes;
+        int64_t checked_bytes;
 };
-
-static la_ssize_t read_block(struct archive *archive, void *context, const void **block)
-{
-        struct unpacker *unpacker = context;
-        ssize_t size = TEMP_FAILURE_RETRY(read(unpacker->input_fd, unpacker->block, sizeof(unpacker->block)));
-        if (size < 0)
-                archive_set_error(archive, errno, "%s", strerror(errno));
-        else
-                sha256_add(&unpacker->hash, unpacker->block, size);
-        *block = unpacker->block;
-        return size;
-}
 
 static int refuse(struct archive *archive, const char *what, struct error *err)
 {
@@ -64,6 +60,48 @@ static int make_harmless(struct archive_entry *entry)
         return 0;
 }
 
+/* Comes before each write. */
+static int charge(struct unpacker *unpacker, int64_t bytes, struct error *err)
+{
+        const struct unpack *unpack = unpacker->unpack;
+        struct statfs disk;
+
+        unpacker->charged_bytes += bytes;
+        if (unpacker->charged_bytes > unpack->room_bytes)
+                return error_set(
+                        err, ERR_LIMIT_EXCEEDED,
+                        "it needs more than the %" PRId64
+                        " bytes that are left of its owner's quota of snapshot_bytes; remove images or snapshots",
+                        MAX(unpack->room_bytes, 0));
+        if (unpacker->charged_bytes < unpacker->checked_bytes)
+                return 0;
+        unpacker->checked_bytes = unpacker->charged_bytes + CHECK_EVERY_BYTES;
+        if (statfs("/", &disk) < 0 || (int64_t)(disk.f_bavail * disk.f_bsize) >= unpack->reserve_bytes)
+                return 0;
+        return error_set(err, ERR_UNAVAILABLE,
+                         "the image would leave the host's disk less than its reserve of %" PRId64 " MiB free",
+                         unpack->reserve_bytes / MIB);
+}
+
+/* Besides itself, an entry brings the folders that it lacks, and a hard link brings its file up from a lower layer. */
+static int64_t cost_of(const struct unpacker *unpacker, struct archive_entry *entry, const char *path)
+{
+        const char *target = archive_entry_hardlink(entry);
+        AUTO_FREE char *folder = strdup(path);
+        int64_t bytes = LAYER_ENTRY_BYTES * (1 + (int64_t)(archive_entry_xattr_count(entry) > 0));
+        struct stat status;
+
+        for (char *slash; folder && (slash = strrchr(folder, '/')); bytes += LAYER_ENTRY_BYTES) {
+                *slash = '\0';
+                if (!folder[0] || lstat(folder, &status) == 0)
+                        break;
+        }
+        if (target && unpacker->unpack->is_layer && !changes_include(&unpacker->changes, target) &&
+            lstat(target, &status) == 0 && status.st_nlink == 1)
+                bytes += status.st_blocks * S_BLKSIZE;
+        return bytes;
+}
+
 static int copy_contents(struct unpacker *unpacker, const char *path, struct error *err)
 {
         for (;;) {
@@ -75,99 +113,126 @@ static int copy_contents(struct unpacker *unpacker, const char *path, struct err
                         return 0;
                 if (r != ARCHIVE_OK)
                         return refuse(unpacker->reader, path, err);
-                if (archive_write_data_block(unpacker->writer, data, size, offset) != ARCHIVE_OK)
-                        return refuse(unpacker->writer, path, err);
                 unpacker->result->size_bytes += (int64_t)size;
                 if (unpacker->result->size_bytes > LIMIT_IMAGE_BYTES)
                         return error_set(err, ERR_LIMIT_EXCEEDED, "the image is larger than %d GiB",
                                          (int)(LIMIT_IMAGE_BYTES / GIB));
+                if (unpacker->unpack->only_check)
+                        continue;
+                if (charge(unpacker, (int64_t)size, err) < 0)
+                        return -EDQUOT;
+                if (archive_write_data_block(unpacker->writer, data, size, offset) != ARCHIVE_OK)
+                        return refuse(unpacker->writer, path, err);
         }
+}
+
+/* Other warnings are about attributes that the host's file system does not keep. */
+static int check_write(const struct unpacker *unpacker, int status, const char *what, struct error *err)
+{
+        bool is_full = status == ARCHIVE_WARN && archive_errno(unpacker->writer) == ENOSPC;
+        return status < ARCHIVE_WARN || is_full ? refuse(unpacker->writer, what, err) : 0;
 }
 
 static int unpack_entry(struct unpacker *unpacker, struct archive_entry *entry, struct error *err)
 {
         const char *path = archive_entry_pathname(entry) ?: "an entry without a name";
         mode_t type = archive_entry_filetype(entry);
-        if (type == AE_IFCHR || type == AE_IFBLK || type == AE_IFSOCK) {
+
+        if (unpacker->unpack->is_layer && !unpacker->unpack->only_check) {
+                int r = changes_apply(&unpacker->changes, path, type == AE_IFDIR, err);
+                if (r != 0)
+                        return r < 0 ? r : charge(unpacker, LAYER_ENTRY_BYTES, err);
+        }
+        if (type_is_left_out(type)) {
                 unpacker->result->skipped++;
                 return 0;
         }
+        if (unpacker->unpack->only_check)
+                return copy_contents(unpacker, path, err);
         if (make_harmless(entry) < 0)
                 return error_errno(err, ENOMEM, "unpack %s", path);
-
-        /* Warnings are about attributes that the host's file system does not keep. */
-        if (archive_write_header(unpacker->writer, entry) < ARCHIVE_WARN)
-                return refuse(unpacker->writer, path, err);
-        if (copy_contents(unpacker, path, err) < 0)
+        if (charge(unpacker, cost_of(unpacker, entry, path), err) < 0 ||
+            check_write(unpacker, archive_write_header(unpacker->writer, entry), path, err) < 0 ||
+            copy_contents(unpacker, path, err) < 0)
                 return -EINVAL;
-        return archive_write_finish_entry(unpacker->writer) < ARCHIVE_WARN ? refuse(unpacker->writer, path, err) : 0;
+        return check_write(unpacker, archive_write_finish_entry(unpacker->writer), path, err);
 }
 
 static int unpack_entries(struct unpacker *unpacker, struct error *err)
 {
-        static const char whole[] = "the archive (a tar, plain or compressed with gzip, bzip2, xz or zstd)";
         struct archive *reader = unpacker->reader;
-        int64_t count = 0;
 
-        if (archive_read_open(reader, unpacker, NULL, read_block, NULL) != ARCHIVE_OK)
-                return refuse(reader, whole, err);
-        for (;; count++) {
+        if (input_open(&unpacker->input, reader) != ARCHIVE_OK)
+                return refuse(reader, WHOLE, err);
+        for (;;) {
                 struct archive_entry *entry;
                 int r = archive_read_next_header(reader, &entry);
                 if (r == ARCHIVE_EOF)
-                        break;
+                        return check_write(unpacker, archive_write_close(unpacker->writer), "the folders", err);
                 /* The warning is about a name that is not ASCII, which is then taken byte for byte. */
                 if (r != ARCHIVE_OK && r != ARCHIVE_WARN)
-                        return refuse(reader, whole, err);
-                if (count == LIMIT_IMAGE_ENTRIES)
+                        return refuse(reader, WHOLE, err);
+                if (unpacker->result->entries++ == LIMIT_IMAGE_ENTRIES)
                         return error_set(err, ERR_LIMIT_EXCEEDED, "the image has more than %d files",
                                          LIMIT_IMAGE_ENTRIES);
+                int64_t size = archive_entry_sparse_count(entry) > 0 ? 0 : archive_entry_size(entry);
+                unpacker->needed_bytes = archive_filter_bytes(reader, 0) + MIN(size, 2 * LIMIT_IMAGE_BYTES);
                 if (unpack_entry(unpacker, entry, err) < 0)
                         return -EINVAL;
         }
-        if (count == 0)
-                return error_set(err, ERR_INVALID_PARAMS, "the archive is empty");
-        if (archive_filter_bytes(reader, 0) == archive_read_header_position(reader))
-                return error_set(err, ERR_INVALID_PARAMS, "the archive is truncated: it has no end marker");
-        return archive_write_close(unpacker->writer) < ARCHIVE_WARN ? refuse(unpacker->writer, "the folders", err) : 0;
 }
 
-static int finish_digest(struct unpacker *unpacker, struct error *err)
+static int finish_layer(struct unpacker *unpacker, struct error *err)
 {
-        const void *padding;
-        la_ssize_t size;
-        while ((size = read_block(unpacker->reader, unpacker, &padding)) > 0)
-                continue;
-
-        if (size < 0)
-                return error_set(err, ERR_IO, "cannot hash the archive");
-        sha256_finish(&unpacker->hash, unpacker->result->digest);
+        if (input_finish_tar(&unpacker->input, unpacker->reader, unpacker->result->diff_id) != ARCHIVE_OK)
+                return refuse(unpacker->reader, WHOLE, err);
+        if (unpacker->needed_bytes > unpacker->input.tar_size)
+                return error_set(err, ERR_INVALID_PARAMS, "the archive is truncated");
         return 0;
 }
 
-int unpack_archive(int input_fd, struct unpacked *result, struct error *err)
+static bool exists(const char *path)
+{
+        struct stat status;
+        return lstat(path, &status) == 0;
+}
+
+static int finish_root(const struct unpacker *unpacker, struct error *err)
+{
+        if (unpacker->result->entries == 0)
+                return error_set(err, ERR_INVALID_PARAMS, "the archive is empty");
+        if (archive_filter_bytes(unpacker->reader, 0) == archive_read_header_position(unpacker->reader))
+                return error_set(err, ERR_INVALID_PARAMS, "the archive is truncated: it has no end marker");
+        if ((exists("oci-layout") && exists("index.json")) || (exists("manifest.json") && exists("repositories")))
+                return error_set(err, ERR_INVALID_PARAMS,
+                                 "this is an OCI or Docker archive, not a root file system; "
+                                 "give it to 'sbxctl image import', which sends its layers");
+        return 0;
+}
+
+int unpack_archive(const struct unpack *unpack, struct unpacked *result, struct error *err)
 {
         /* Static, and never freed: the process ends with this one archive. */
         static struct unpacker unpacker;
-        unpacker.input_fd = input_fd;
+        unpacker.unpack = unpack;
         unpacker.result = result;
-        sha256_start(&unpacker.hash);
         unpacker.reader = archive_read_new();
         unpacker.writer = archive_write_disk_new();
-        if (!unpacker.reader || !unpacker.writer)
+        if (!unpacker.reader || !unpacker.writer || input_init(&unpacker.input, unpack) < 0)
                 return error_errno(err, ENOMEM, "start the unpacker");
 
         archive_read_support_format_tar(unpacker.reader);
-        archive_read_support_filter_gzip(unpacker.reader);
-        archive_read_support_filter_bzip2(unpacker.reader);
-        archive_read_support_filter_xz(unpacker.reader);
-        archive_read_support_filter_zstd(unpacker.reader);
         /* Symlinks and absolute names need no option: they resolve inside the chroot, as they will in a sandbox. */
         archive_write_disk_set_options(unpacker.writer, ARCHIVE_EXTRACT_OWNER | ARCHIVE_EXTRACT_PERM |
                                                                 ARCHIVE_EXTRACT_TIME | ARCHIVE_EXTRACT_XATTR |
                                                                 ARCHIVE_EXTRACT_ACL | ARCHIVE_EXTRACT_SECURE_NODOTDOT);
-
-        if (unpack_confine(err) < 0 || unpack_entries(&unpacker, err) < 0)
+        if (unpack_confine(err) < 0)
                 return -EINVAL;
-        return finish_digest(&unpacker, err);
+
+        int r = unpack_entries(&unpacker, err);
+        if (r == 0)
+                r = unpack->is_layer ? finish_layer(&unpacker, err) : finish_root(&unpacker, err);
+        if (r < 0 && (!unpack->is_layer || err->kind != ERR_INVALID_PARAMS))
+                return r;
+        return input_finish(&unpacker.input, result->digest, err) ?: r;
 }

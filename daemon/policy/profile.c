@@ -195,3 +195,9 @@ const char *tool_name(enum tool tool)
 {
         return tool_names[__builtin_ctz(tool)];
 }
+
+bool profile_is_open_to(const struct profile *profile, unsigned tools)
+{
+        return cJSON_GetArraySize(json_get(profile->json, "rules")) == 0 &&
+               !(tools & ~tools_from_json(json_get(profile->json, "tools")));
+}

@@ -23,6 +23,8 @@ enum tool {
         TOOL_FILES = 1 << 4,
 };
 
+#define ALL_TOOLS (TOOL_BASH | TOOL_EXEC | TOOL_EDITOR | TOOL_SUBMIT | TOOL_FILES)
+
 struct id_set {
         bool everyone;
         id_t *ids;
@@ -59,6 +61,9 @@ void profile_free(struct profile *profile);
 
 bool access_permits(const struct access *access, const struct credentials *caller);
 bool profile_permits(const struct profile *profile, const struct credentials *caller);
+
+/* Whether it has no rules, and at least these tools. */
+bool profile_is_open_to(const struct profile *profile, unsigned tools);
 
 /* Between a mask of enum tool and a `tools` array. */
 unsigned tools_from_json(const cJSON *names);

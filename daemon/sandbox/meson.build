@@ -37,3 +37,4 @@ executable(
 )
 executable('sbx-copy', 'copier_main.c', dependencies: [sandbox, image_copy], install: true, install_dir: helper_dir)
 executable('sbx-pack', 'packer_main.c', dependencies: [sandbox, image_pack], install: true, install_dir: helper_dir)
+executable('sbx-unpack', 'unpacker_main.c', dependencies: [sandbox, image_unpack], install: true, install_dir: helper_dir)

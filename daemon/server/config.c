@@ -43,6 +43,7 @@ static const struct schema quota_schema[] = {
         { "buffered_bytes", SCHEMA_INTEGER, .min = MIB },
         { "snapshots", SCHEMA_INTEGER },
         { "snapshot_bytes", SCHEMA_INTEGER },
+        { "images", SCHEMA_INTEGER },
         { "audit_bytes_per_day", SCHEMA_INTEGER, .min = KIB },
         { 0 },
 };
@@ -181,6 +182,7 @@ static struct quota read_quota(const cJSON *json, struct quota fallback)
                 .buffered_bytes = json_integer(json, "buffered_bytes", fallback.buffered_bytes),
                 .snapshots = json_integer(json, "snapshots", fallback.snapshots),
                 .snapshot_bytes = json_integer(json, "snapshot_bytes", fallback.snapshot_bytes),
+                .images = json_integer(json, "images", fallback.images),
                 .audit_bytes_per_day = json_integer(json, "audit_bytes_per_day", fallback.audit_bytes_per_day),
         };
 }
@@ -211,6 +213,7 @@ static void read_quotas(struct config *config)
                 .buffered_bytes = 512 * MIB,
                 .snapshots = 4096,
                 .snapshot_bytes = 64 * GIB,
+                .images = 64,
                 .audit_bytes_per_day = GIB,
         };
         config->per_user = read_quota(json_get(config->json, "per_user"), per_user);

@@ -12,6 +12,7 @@ struct quota {
         int64_t buffered_bytes;
         int64_t snapshots;
         int64_t snapshot_bytes;
+        int64_t images;
         int64_t audit_bytes_per_day;
 };
 

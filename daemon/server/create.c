@@ -8,6 +8,7 @@
 #include "server/channel.h"
 #include "server/gateways.h"
 #include "server/host_folders.h"
+#include "server/images.h"
 #include "server/pool.h"
 #include "server/record.h"
 #include "server/registry.h"
@@ -32,17 +33,6 @@ static void order_free(struct order *order)
 {
         close_many(order->folder_fds, order->folder_count);
         free(order);
-}
-
-static int draw_image(const struct call *call, struct blueprint *blueprint, struct error *err)
-{
-        struct image image;
-        if (store_find(&call->server->store, json_text(call->params, "image", "default"), &image, err) < 0)
-                return -ENOENT;
-        FORMAT(blueprint->image, "%s", image.name);
-        FORMAT(blueprint->digest, "%s", image.digest);
-        blueprint->layers = layers_of_image(call->server, &image, err);
-        return blueprint->layers ? 0 : -ENOMEM;
 }
 
 static void cleanup_blueprint(struct blueprint *blueprint)
@@ -77,7 +67,7 @@ static int draw_blueprint(const struct call *call, const struct profile *profile
                                  profile->name);
         FORMAT(blueprint->profile, "%s", profile->name);
         return json_get(call->params, "snapshot") ? snapshot_draw(call, blueprint, err)
-                                                  : draw_image(call, blueprint, err);
+                                                  : image_draw(call, blueprint, err);
 }
 
 static int build_anew(struct call *call, struct sandbox *sandbox, struct sandbox_spec *spec, struct error *err)

@@ -1,3 +1,5 @@
+#include <string.h>
+
 #include "base/io.h"
 #include "server/images.h"
 #include "server/layers.h"
@@ -28,11 +30,32 @@ static void on_packed(struct stream_job *job, struct fields packed, const struct
                 call_reply(call, TAKE_PTR(result));
 }
 
+/* An export shows every file, and can be imported under any profile. */
+static int check_profiles(const struct call *call, const struct image *image, struct error *err)
+{
+        if (call->user->uid == 0)
+                return 0;
+        for (const struct profile *profile = call->server->policy.profiles; profile; profile = profile->next)
+                if (profile_is_open_to(profile, ALL_TOOLS) &&
+                    (image->profile[0] ? strcmp(profile->name, image->profile) == 0
+                                       : profile_permits(profile, &call->connection->caller)))
+                        return 0;
+        if (image->profile[0])
+                return error_set(
+                        err, ERR_DENIED,
+                        "the image was committed under profile '%s', which has rules, lacks tools or is gone, so "
+                        "it cannot be exported",
+                        image->profile);
+        return error_set(err, ERR_DENIED, "exporting an image needs a profile that has all tools and no rules");
+}
+
 int method_image_export(struct call *call, struct error *err)
 {
         struct image image;
-        if (store_find(&call->server->store, json_text(call->params, "name", ""), &image, err) < 0)
+        if (store_find(&call->server->store, call->user->uid, json_text(call->params, "name", ""), &image, err) < 0)
                 return -ENOENT;
+        if (check_profiles(call, &image, err) < 0)
+                return -EACCES;
         AUTO_LAYER struct layer *layers = layers_of_image(call->server, &image, err);
         if (!layers)
                 return -ENOMEM;

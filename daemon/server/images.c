@@ -1,22 +1,65 @@
 #include "server/images.h"
 
-#include <fcntl.h>
 #include <string.h>
-#include <sys/socket.h>
 
 #include "base/fs.h"
 #include "base/io.h"
 #include "base/log.h"
 #include "server/pool.h"
-#include "server/streams.h"
+#include "server/snapshots.h"
 
-struct import {
-        struct job job;
-        struct call *call;
-        char draft[RANDOM_ID_SIZE];
-        int input_fd; /* a copy of the unpacker's, by which it can be cut off */
-        bool cancelled;
+/* Keeps a private image's layers on its owner's quota. Sandboxes and snapshots keep them there after it has gone. */
+struct holding {
+        LIST_ENTRY(holding) link;
+        char name[LIMIT_NAME_BYTES + 1];
+        struct layer *layers;
 };
+
+static struct holding *find_holding(const struct user *owner, const char *name)
+{
+        struct holding *holding;
+        LIST_FOREACH(holding, &owner->images, link)
+                if (strcmp(holding->name, name) == 0)
+                        break;
+        return holding;
+}
+
+static void release(struct holding *holding)
+{
+        if (!holding)
+                return;
+        LIST_REMOVE(holding, link);
+        layer_release(&holding->layers);
+        free(holding);
+}
+
+static struct holding *hold(struct server *server, const struct image *image, struct error *err)
+{
+        struct user *owner = user_get(&server->users, &server->config, image->owner);
+        AUTO_FREE struct holding *holding = calloc(1, sizeof(*holding));
+        if (!owner || !holding || !(holding->layers = layers_of_image(server, image, err))) {
+                error_format_errno(err, ENOMEM, "note image '%s'", image->name);
+                return NULL;
+        }
+        FORMAT(holding->name, "%s", image->name);
+        LIST_INSERT_HEAD(&owner->images, holding, link);
+        return TAKE_PTR(holding);
+}
+
+static void take_up(void *context, const struct image *image)
+{
+        struct error err;
+        if (image->owner != 0 && !hold(context, image, &err))
+                log_error("%s", err.message);
+}
+
+void images_close(struct server *server)
+{
+        const struct user *user;
+        LIST_FOREACH(user, &server->users, link)
+                for (struct holding *next = LIST_FIRST(&user->images); next;)
+                        release(TAKE_VALUE(next, LIST_NEXT(next, link)));
+}
 
 static void on_discarded(void *context, struct fields result, const struct error *failure)
 {
@@ -54,96 +97,76 @@ int images_recover(struct server *server, struct error *err)
                 return error_errno(err, errno, "list %s/drafts", server->state_path);
         for (const struct dirent *entry; (entry = next_entry(dir));)
                 images_discard(server, entry->d_name);
+        if (store_visit(&server->store, take_up, server, err) < 0)
+                log_error("%s", err->message);
         images_collect(server);
         return 0;
 }
 
-void images_note_change(struct server *server, const char *name)
+int images_check_room(const struct user *owner, const char *name, struct error *err)
 {
-        pools_drop(server, name);
+        const struct holding *holding;
+        int64_t count = 0;
+        LIST_FOREACH(holding, &owner->images, link)
+                count += strcmp(holding->name, name) != 0;
+        return owner->uid == 0 ? 0 : user_check(owner, count, owner->quota->images, "images", err);
+}
+
+static void note_change(struct server *server, const struct user *owner, const char *name)
+{
+        pools_drop_image(server, name, owner->uid == 0 ? NULL : owner);
         images_collect(server);
 }
 
-static int publish(const struct import *import, struct fields unpacked, cJSON **result, struct error *err)
+/* Other imports and snapshots may have used up the quotas meanwhile. */
+static int save_private(struct server *server, struct user *owner, const struct image *image, struct error *err)
 {
-        struct server *server = import->call->server;
-        struct image image = { .size_bytes = fields_number(unpacked, "size_bytes", 0), .created = time(NULL) };
+        struct holding *old = find_holding(owner, image->name);
+        int64_t before = owner->snapshot_bytes;
+        struct holding *fresh = images_check_room(owner, image->name, err) < 0 ? NULL : hold(server, image, err);
+        if (!fresh)
+                return -EDQUOT;
 
-        FORMAT(image.name, "%s", json_text(import->call->params, "name", ""));
-        FORMAT(image.digest, "%s", fields_text(unpacked, "digest", ""));
-        if (store_commit(&server->store, import->draft, &image, err) < 0)
-                return -EINVAL;
-        images_note_change(server, image.name);
-        log_info("imported image %s", image.name);
+        int r = owner->snapshot_bytes == before ? 0
+                                                : user_check(owner, owner->snapshot_bytes - 1,
+                                                             owner->quota->snapshot_bytes, "snapshot_bytes", err);
+        if (r == 0)
+                r = store_save(&server->store, image, err);
+        release(r < 0 ? fresh : old);
+        return r;
+}
 
-        *result = image_to_json(&image);
-        json_set_integer(*result, "skipped", fields_number(unpacked, "skipped", 0));
+int images_publish(struct server *server, struct image *image, struct error *err)
+{
+        struct user *owner = user_get(&server->users, &server->config, image->owner);
+        image->created = time(NULL);
+        if ((image->owner == 0 ? store_save(&server->store, image, err) : save_private(server, owner, image, err)) < 0)
+                return -EIO;
+        note_change(server, owner, image->name);
         return 0;
 }
 
-static void on_unpacked(void *context, struct fields unpacked, const struct error *failure)
+int image_draw(const struct call *call, struct blueprint *blueprint, struct error *err)
 {
-        AUTO_FREE struct import *import = context;
-        struct server *server = import->call->server;
-        cJSON *result = NULL;
-        struct error err;
-
-        close_and_reset(&import->input_fd);
-        if (import->cancelled)
-                error_format(&err, ERR_CANCELLED, "the import was cancelled");
-        else if (failure)
-                err = *failure;
-        else
-                publish(import, unpacked, &result, &err);
-
-        if (result)
-                call_reply(import->call, result);
-        else
-                call_fail(import->call, &err);
-        images_discard(server, import->draft);
-}
-
-static void cancel_import(struct call *call)
-{
-        struct import *import = call->context;
-        import->cancelled = true;
-        shutdown(import->input_fd, SHUT_RDWR);
-}
-
-int method_image_import(struct call *call, struct error *err)
-{
-        AUTO_FREE struct import *import = calloc(1, sizeof(*import));
-        char path[PATH_MAX];
-        int fds[STREAM_COUNT];
-
-        if (!import)
-                return error_errno(err, ENOMEM, "import an image");
-        random_id(import->draft);
-        if (FORMAT(path, "%s/drafts/%s", call->server->state_path, import->draft) < 0)
-                return error_errno(err, ENAMETOOLONG, "import an image");
-        if (streams_open(call, CHANNEL_INPUT, fds, err) < 0)
-                return -EINVAL;
-
-        import->call = call;
-        import->input_fd = fcntl(fds[0], F_DUPFD_CLOEXEC, 0);
-        import->job = (struct job){
-                .user = call->user,
-                .done = on_unpacked,
-                .context = import,
-                .type = JOB_UNPACK,
-                .fds = { fds[0] },
-                .fd_count = 1,
-        };
-        frame_put_text(&import->job.fields, "path", path);
-        crew_submit(&call->server->unpackers, &import->job);
-        call->cancel = cancel_import;
-        call->context = TAKE_PTR(import);
-        return 0;
+        struct image image;
+        if (store_find(&call->server->store, call->user->uid, json_text(call->params, "image", "default"), &image,
+                       err) < 0)
+                return -ENOENT;
+        if (image.profile[0] &&
+            check_source_profile(call->server, image.profile, "image was committed", blueprint, err) < 0)
+                return -EACCES;
+        FORMAT(blueprint->image, "%s", image.name);
+        FORMAT(blueprint->digest, "%s", image.digest);
+        blueprint->layers = layers_of_image(call->server, &image, err);
+        return blueprint->layers ? 0 : -ENOMEM;
 }
 
 int method_image_list(struct call *call, struct error *err)
 {
-        cJSON *images = store_list(&call->server->store, err);
+        bool all = json_flag(call->params, "all", false);
+        if (all && call->user->uid != 0)
+                return error_set(err, ERR_DENIED, "only root may list other users' images; try sudo");
+        cJSON *images = store_list(&call->server->store, call->user->uid, all, err);
         if (!images)
                 return -EIO;
         cJSON *result = cJSON_CreateObject();
@@ -153,9 +176,18 @@ int method_image_list(struct call *call, struct error *err)
 
 int method_image_remove(struct call *call, struct error *err)
 {
+        struct server *server = call->server;
         const char *name = json_text(call->params, "name", "");
-        if (store_remove(&call->server->store, name, err) < 0)
+        uid_t uid = json_integer(call->params, "owner", call->user->uid);
+
+        if (uid != call->user->uid && call->user->uid != 0)
+                return error_set(err, ERR_DENIED, "only root may remove another user's image; try sudo");
+        const struct user *owner = user_get(&server->users, &server->config, uid);
+        if (!owner)
+                return error_errno(err, ENOMEM, "remove image '%s'", name);
+        if (store_remove(&server->store, uid, name, err) < 0)
                 return -ENOENT;
-        images_note_change(call->server, name);
+        release(find_holding(owner, name));
+        note_change(server, owner, name);
         return call_reply(call, NULL);
 }

@@ -11,12 +11,17 @@ static int compare_names(const void *left, const void *right)
         return strcmp(((const struct layer *)left)->name, ((const struct layer *)right)->name);
 }
 
-/* Images may have the same layer on top of different ones. */
+static int compare_pointers(const void *one, const void *other)
+{
+        return ((uintptr_t)one > (uintptr_t)other) - ((uintptr_t)one < (uintptr_t)other);
+}
+
+/* Images may have the same layer on top of different ones, and each member who has brought a layer pays for it. */
 static int compare_places(const void *left, const void *right)
 {
-        uintptr_t one = (uintptr_t)((const struct layer *)left)->below;
-        uintptr_t other = (uintptr_t)((const struct layer *)right)->below;
-        return compare_names(left, right) ?: (one > other) - (one < other);
+        const struct layer *one = left, *other = right;
+        return compare_names(one, other)
+                       ?: compare_pointers(one->below, other->below) ?: compare_pointers(one->owner, other->owner);
 }
 
 struct layer *layer_hold(struct layer *layer)
@@ -50,17 +55,19 @@ struct layer *layer_stack(struct server *server, struct layer *below, const char
         AUTO_FREE struct layer *fresh = malloc(sizeof(*fresh));
         if (!fresh)
                 return NULL;
-        *fresh = (struct layer){ .below = below, .server = server, .depth = below ? below->depth + 1 : 1 };
+        *fresh = (struct layer){
+                .below = below, .server = server, .owner = owner, .depth = below ? below->depth + 1 : 1
+        };
         FORMAT(fresh->name, "%s", name);
         struct layer **found = tsearch(fresh, &server->layers, compare_places);
         if (!found)
                 return NULL;
 
         struct layer *layer = *found;
-        if (layer == fresh)
-                layer_hold(TAKE_PTR(fresh)->below);
-        if (owner && !layer->owner) {
-                layer->owner = owner;
+        if (layer != fresh)
+                return layer_hold(layer);
+        layer_hold(TAKE_PTR(fresh)->below);
+        if (owner) {
                 layer->size_bytes = size_bytes;
                 layer->unnamed = true;
                 owner->snapshot_bytes += size_bytes;
@@ -79,8 +86,10 @@ static int push(struct server *server, struct layer **top, const char *name, str
 struct layer *layers_of_image(struct server *server, const struct image *image, struct error *err)
 {
         struct layer *top = NULL;
+        struct user *owner = user_get(&server->users, &server->config, image->owner);
         for (size_t i = 0; i < image->layer_count; i++)
-                if (push(server, &top, image->layers[i], NULL, 0, err) < 0)
+                if (push(server, &top, image->layers[i], image->charges[i] == NO_CHARGE ? NULL : owner,
+                         image->charges[i], err) < 0)
                         break;
         return top;
 }

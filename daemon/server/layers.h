@@ -1,7 +1,7 @@
 /*
- * The layers that are in use, as stacks that share their lower parts. Sandboxes, pools and snapshots each hold a
- * reference to their top layer. A layer is on its owner's quota until its last user has gone, and is then collected
- * unless an image names it.
+ * The layers that are in use, as stacks that share their lower parts. Sandboxes, pools, snapshots and private images
+ * each hold a reference to their top layer. A layer is on its owner's quota until its last user has gone, and is then
+ * collected unless an image names it.
  */
 #pragma once
 
@@ -13,7 +13,7 @@ struct layer {
         struct server *server;
         size_t depth; /* 1 for the lowest */
         size_t references;
-        struct user *owner; /* NULL for an image's */
+        struct user *owner; /* NULL for a shared image's */
         int64_t size_bytes;
         bool unnamed; /* by any image, when last looked at */
 };

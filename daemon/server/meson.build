@@ -34,6 +34,7 @@ server = declare_dependency(
       'guest_methods.c',
       'host_folders.c',
       'image_export.c',
+      'image_import.c',
       'images.c',
       'layers.c',
       'listener.c',

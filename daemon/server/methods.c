@@ -72,6 +72,21 @@ static const struct schema audit_params[] = {
         { 0 },
 };
 
+static const struct schema layer_params[] = {
+        { "size_bytes", SCHEMA_INTEGER, .required = true },
+        { "digest", SCHEMA_TEXT },
+        { "diff_id", SCHEMA_TEXT },
+        { 0 },
+};
+static const struct schema layer_item = { .type = SCHEMA_OBJECT, .members = layer_params };
+
+static const struct schema import_params[] = {
+        PARAM_NAME("name"),
+        PARAM_STREAM(true),
+        { "layers", SCHEMA_ARRAY, .min = 1, .max = LIMIT_IMAGE_TARS, .members = &layer_item },
+        { 0 },
+};
+
 static const struct method daemon_methods[] = {
         { "create", method_create, create_params },
         { "destroy", method_destroy, FIELDS(PARAM_SANDBOX), .unmetered = true, .only_stops = true },
@@ -92,7 +107,7 @@ static const struct method daemon_methods[] = {
                  { "max_patch_bytes", SCHEMA_INTEGER, .min = 1, .max = LIMIT_PATCH_BYTES }) },
         { "pause", method_pause, FIELDS(PARAM_SANDBOX) },
         { "resume", method_resume, FIELDS(PARAM_SANDBOX) },
-        { "commit", method_commit, FIELDS(PARAM_SANDBOX, PARAM_NAME("name")), .root_only = true },
+        { "commit", method_commit, FIELDS(PARAM_SANDBOX, PARAM_NAME("name")) },
         { "snapshot_list", method_snapshot_list, no_params, .unmetered = true },
         { "snapshot_remove", method_snapshot_remove, FIELDS(PARAM_NAME("snapshot")), .unmetered = true },
 
@@ -113,10 +128,11 @@ static const struct method daemon_methods[] = {
         { "approval_decide", method_approval_decide, decide_params },
         { "audit", method_audit, audit_params, .polls = true },
 
-        { "image_import", method_image_import, FIELDS(PARAM_NAME("name"), PARAM_STREAM(true)), .root_only = true },
-        { "image_export", method_image_export, FIELDS(PARAM_NAME("name"), PARAM_STREAM(false)), .root_only = true },
-        { "image_remove", method_image_remove, FIELDS(PARAM_NAME("name")), .root_only = true },
-        { "image_list", method_image_list, no_params },
+        { "image_import", method_image_import, import_params },
+        { "image_export", method_image_export, FIELDS(PARAM_NAME("name"), PARAM_STREAM(false)) },
+        { "image_remove", method_image_remove,
+          FIELDS(PARAM_NAME("name"), { "owner", SCHEMA_INTEGER, .max = UINT32_MAX }), .unmetered = true },
+        { "image_list", method_image_list, FIELDS({ "all", SCHEMA_FLAG }) },
         { "policy_list", method_policy_list, no_params },
         { "policy_show", method_policy_show, FIELDS(PARAM_NAME("profile")) },
         { "drain", method_drain, FIELDS({ "cancel", SCHEMA_FLAG }), .root_only = true },

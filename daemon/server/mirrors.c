@@ -70,7 +70,7 @@ static void on_report(struct port *port)
         if (cJSON_GetArraySize(json_get(mirrors->found, "allow")) == 0)
                 log_warning("the host's apt, pip and npm name no mirror; list the hosts in the profile's \"allow\"");
         if (old && !cJSON_Compare(json_get(old, "env"), json_get(mirrors->found, "env"), true))
-                pools_drop(server, NULL);
+                pools_drop(server);
         if (json_save_at(server->state_fd, SAVED_FILE, mirrors->found, &err) < 0)
                 log_warning("%s", err.message);
 }

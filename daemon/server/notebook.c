@@ -37,6 +37,7 @@ void notebook_write_request(const cJSON *params, struct buffer *out)
                 frame_put_text(out, "argv", argv[i]);
         /* So that no file in /testbed stands in for a module that the script imports. */
         frame_put_text(out, "cwd", "/");
+        frame_put_number(out, "as_root", true);
         frame_put_number(out, "timeout_s", (int64_t)((timeout_s + BACKSTOP_S) * USEC_PER_SEC));
 }
 

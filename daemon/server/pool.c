@@ -51,13 +51,18 @@ static void drop(struct pool *pool)
         free(pool);
 }
 
-void pools_drop(struct server *server, const char *image)
+void pools_drop_image(struct server *server, const char *image, const struct user *owner)
 {
         for (struct pool *next = TAILQ_FIRST(&server->pools); next;) {
                 struct pool *pool = TAKE_VALUE(next, TAILQ_NEXT(next, link));
-                if (!image || strcmp(pool->blueprint.image, image) == 0)
+                if ((!image || strcmp(pool->blueprint.image, image) == 0) && (!owner || pool->blueprint.owner == owner))
                         drop(pool);
         }
+}
+
+void pools_drop(struct server *server)
+{
+        pools_drop_image(server, NULL, NULL);
 }
 
 void pools_drop_layer(struct server *server, const struct layer *top)

@@ -14,8 +14,10 @@ struct sandbox *pool_take(struct server *server, const struct blueprint *bluepri
 
 bool pool_has_stock(const struct server *server, const struct blueprint *blueprint);
 
-/* Of one image, or with NULL of all. */
-void pools_drop(struct server *server, const char *image);
+void pools_drop(struct server *server);
+
+/* Those of an image: one user's, or with NULL everyone's. */
+void pools_drop_image(struct server *server, const char *image, const struct user *owner);
 void pools_drop_layer(struct server *server, const struct layer *top);
 
 void pool_note_ready(struct sandbox *sandbox);

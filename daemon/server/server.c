@@ -47,7 +47,7 @@ static void reload_policy(struct server *server)
                 log_error("the old policy stays in force: %s", err.message);
                 return;
         }
-        pools_drop(server, NULL);
+        pools_drop(server);
         policy_free(&server->policy);
         server->policy = policy;
         server->mirrors.is_fresh = false;
@@ -64,7 +64,7 @@ static void begin_stop(struct server *server)
         sd_notify(0, "STOPPING=1");
         server->stopping = true;
         listener_close(&server->listener);
-        pools_drop(server, NULL);
+        pools_drop(server);
         while (!LIST_EMPTY(&server->connections))
                 connection_close(LIST_FIRST(&server->connections), &reason);
         reviews_drop(server, NULL, &reason);
@@ -241,6 +241,7 @@ void server_close(struct server *server)
         while (!TAILQ_EMPTY(&server->sandboxes))
                 sandbox_abandon(TAILQ_FIRST(&server->sandboxes));
         snapshots_close(server);
+        images_close(server);
         timer_stop(&server->collection);
         timer_stop(&server->disk_watch);
         crew_stop(&server->copiers);

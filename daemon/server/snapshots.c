@@ -117,17 +117,16 @@ cJSON *snapshot_describe(const struct snapshot *snapshot)
         return json;
 }
 
-/* Under another profile, the files would be out of reach of the rules and the choice of tools that guarded them. */
-static int check_profile(const struct snapshot *snapshot, const struct blueprint *blueprint, struct error *err)
+int check_source_profile(const struct server *server, const char *profile, const char *what,
+                         const struct blueprint *blueprint, struct error *err)
 {
-        const struct profile *source = policy_find(&snapshot->server->policy, snapshot->profile);
+        const struct profile *source = policy_find(&server->policy, profile);
 
-        if (blueprint->owner->uid == 0 || strcmp(blueprint->profile, snapshot->profile) == 0)
+        if (blueprint->owner->uid == 0 || strcmp(blueprint->profile, profile) == 0)
                 return 0;
-        if (source && cJSON_GetArraySize(json_get(source->json, "rules")) == 0 &&
-            !(blueprint->tools & ~tools_from_json(json_get(source->json, "tools"))))
+        if (source && profile_is_open_to(source, blueprint->tools))
                 return 0;
-        return error_set(err, ERR_DENIED, "the snapshot was taken under profile '%s', which %s", snapshot->profile,
+        return error_set(err, ERR_DENIED, "the %s under profile '%s', which %s", what, profile,
                          source ? "has rules or fewer tools; create it with that profile" : "the operator has removed");
 }
 
@@ -139,7 +138,7 @@ int snapshot_draw(const struct call *call, struct blueprint *blueprint, struct e
         if (strcmp(json_text(call->params, "image", snapshot->image), snapshot->image) != 0)
                 return error_set(err, ERR_INVALID_PARAMS, "the snapshot was made from image '%s'; leave 'image' out",
                                  snapshot->image);
-        if (check_profile(snapshot, blueprint, err) < 0)
+        if (check_source_profile(call->server, snapshot->profile, "snapshot was taken", blueprint, err) < 0)
                 return -EACCES;
         FORMAT(blueprint->image, "%s", snapshot->image);
         FORMAT(blueprint->digest, "%s", snapshot->digest);

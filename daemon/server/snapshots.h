@@ -40,6 +40,10 @@ struct snapshot *snapshot_find(const struct call *call, struct error *err);
 
 cJSON *snapshot_describe(const struct snapshot *snapshot);
 
+/* Under another profile, files would be out of reach of the rules and the choice of tools that guarded them. */
+int check_source_profile(const struct server *server, const char *profile, const char *what,
+                         const struct blueprint *blueprint, struct error *err);
+
 /* Sets the blueprint's image and layers from the call's parameter `snapshot`, if its profile may have them. */
 int snapshot_draw(const struct call *call, struct blueprint *blueprint, struct error *err);
 

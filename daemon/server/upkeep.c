@@ -16,7 +16,7 @@ int method_drain(struct call *call, struct error *err)
 
         server->draining = !json_flag(call->params, "cancel", false);
         if (server->draining)
-                pools_drop(server, NULL);
+                pools_drop(server);
         TAILQ_FOREACH(sandbox, &server->sandboxes, link)
                 if (sandbox->claimed && sandbox->state < SANDBOX_ENDING)
                         ++*(sandbox->name[0] ? &named : &unnamed);
@@ -62,7 +62,7 @@ int method_df(struct call *call, struct error *err)
 
         if (fstatvfs(server->state_fd, &disk) < 0)
                 return error_errno(err, errno, "measure the disk of %s", server->state_path);
-        AUTO_JSON cJSON *images = store_list(&server->store, err);
+        AUTO_JSON cJSON *images = store_list(&server->store, call->user->uid, call->user->uid == 0, err);
         if (!images)
                 return -EIO;
         cJSON_ArrayForEach(image, images)

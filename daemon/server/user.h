@@ -19,7 +19,8 @@ struct user {
         int64_t audit_counted_at;
         int64_t unrecorded; /* refusals and the like that found no room in the audit log */
         int64_t snapshots;
-        int64_t snapshot_bytes;
+        int64_t snapshot_bytes; /* of the layers of its snapshots and private images */
+        LIST_HEAD(, holding) images;
         uint64_t last_served; /* by a helper: the least recently served user goes first */
 };
 

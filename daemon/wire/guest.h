@@ -59,7 +59,8 @@ enum guest_frame {
         GUEST_RESIZE,
 
         GUEST_BASH, /* with OUTPUT and ERROR when streamed */
-        GUEST_EXEC, /* with INPUT if there is any; with OUTPUT and ERROR when streamed */
+        GUEST_EXEC, /* with INPUT if there is any; with OUTPUT and ERROR when streamed. `as_root` sets the image's user
+                       aside */
         GUEST_EDITOR,
         GUEST_SUBMIT,
         GUEST_UPLOAD,        /* always with INPUT */

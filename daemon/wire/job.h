@@ -21,9 +21,11 @@ enum job_type {
         JOB_STOP,                    /* id */
         JOB_TEARDOWN,                /* id */
         JOB_REMOVE_DRAFT,            /* id */
-        JOB_UNPACK,                  /* path, with a socket that carries the tar -> digest, size_bytes, skipped */
-        JOB_PACK,                    /* layers, only_digest, with a socket for the tar -> digest, size_bytes */
-        JOB_LINK,                    /* first_host_id, with the network namespace of a sandbox of mode "nat" */
+        /* path, layers {size_bytes, digest, diff_id}, known, room_bytes, reserve_bytes, limit_s, with a socket that
+         * carries the tars -> layers {name, charge}, size_bytes, skipped */
+        JOB_UNPACK,
+        JOB_PACK,     /* layers, only_digest, with a socket for the tar -> digest, size_bytes */
+        JOB_LINK,     /* first_host_id, with the network namespace of a sandbox of mode "nat" */
         JOB_SNAPSHOT, /* id, owner, first_host_id, paused, omitted, draft, room_bytes, reserve_bytes -> size_bytes */
         JOB_FLATTEN,  /* layers, draft, room_bytes, reserve_bytes -> size_bytes */
         JOB_PAUSE,    /* id, owner */

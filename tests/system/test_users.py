@@ -45,12 +45,10 @@ def test_a_member_cannot_plant_a_name_for_root(daemon):
     assert Sandbox(root, "work").call("inspect")["sandbox"] == own.id
 
 
-def test_only_root_changes_images(daemon):
+def test_only_root_changes_shared_images(daemon):
     ann = daemon.connect(ANN)
     with refused("denied", "only root"):
         ann.call("image_remove", name="minimal")
-    with refused("denied", "only root"):
-        ann.call("image_import", name="minimal", stream="json")
     assert "minimal" in [image["name"] for image in ann.call("image_list")["images"]]
 
 

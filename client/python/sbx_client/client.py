@@ -1,7 +1,9 @@
 """The calls that concern the daemon rather than one sandbox."""
 
+import io
 import os
 import shutil
+from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any, BinaryIO, Literal
 
@@ -57,8 +59,9 @@ class _Client(Resource):
         return list((yield from self._call("tools", format=format, profile=profile, run_code=run_code))["tools"])
 
     @operation
-    def images(self) -> Steps[list[results.Image]]:
-        return [build(results.Image, each) for each in (yield from self._call("image_list"))["images"]]
+    def images(self, *, all: bool = False) -> Steps[list[results.Image]]:
+        """The shared images and the caller's own; with `all`, for root, everyone's."""
+        return [build(results.Image, each) for each in (yield from self._call("image_list", all=all or None))["images"]]
 
     @operation
     def import_image(self, name: str, tar: HostPath | BinaryIO) -> Steps[results.Image]:
@@ -67,6 +70,19 @@ class _Client(Resource):
             _, image = yield from transfer(
                 self._pool, "image_import", {"name": name}, lambda stream: shutil.copyfileobj(source, stream)
             )
+        return build(results.Image, image)
+
+    @operation
+    def import_layers(self, name: str, layers: Sequence[HostPath]) -> Steps[results.Image]:
+        """From the tars of an OCI image's layers, the lowest first."""
+
+        def send(stream: io.BufferedIOBase) -> None:
+            for path in layers:
+                with open(path, "rb") as source:
+                    shutil.copyfileobj(source, stream)
+
+        sizes = [{"size_bytes": os.path.getsize(path)} for path in layers]
+        _, image = yield from transfer(self._pool, "image_import", {"name": name, "layers": sizes}, send)
         return build(results.Image, image)
 
     @operation
@@ -84,8 +100,8 @@ class _Client(Resource):
         return str((yield from self._call("image_export", name=name))["content_digest"])
 
     @operation
-    def remove_image(self, name: str) -> Steps[None]:
-        yield from self._call("image_remove", name=name)
+    def remove_image(self, name: str, *, owner: int | None = None) -> Steps[None]:
+        yield from self._call("image_remove", name=name, owner=owner)
 
     @operation
     def snapshots(self) -> Steps[list[results.Snapshot]]:

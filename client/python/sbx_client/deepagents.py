@@ -47,7 +47,7 @@ class SbxBackend(BaseSandbox):
         capture = Capture(OUTPUT_BYTES)
         argv = with_one_output(["bash", "-c", command])
         result = yield from self.sandbox._stream(
-            "exec", b"", capture, argv=argv, user=self._user, timeout_s=timeout_s or None
+            "exec", b"", capture, argv=argv, cwd="/testbed", user=self._user, timeout_s=timeout_s or None
         )
         note = f"\n[timed out after {timeout_s:g} s]" if result["timed_out"] else ""
         return ExecuteResponse(capture.text() + capture.text("stderr") + note, result["exit_code"], capture.truncated)

@@ -120,7 +120,13 @@ class SbxSandboxEnvironment(SandboxEnvironment):
         try:
             with _as_unavailable():
                 result = await self.sandbox.exec(
-                    cmd, stdin=input or b"", cwd=cwd or None, env=env, user=user, timeout_s=timeout, on_output=capture
+                    cmd,
+                    stdin=input or b"",
+                    cwd=cwd or "/testbed",
+                    env=env,
+                    user=user,
+                    timeout_s=timeout,
+                    on_output=capture,
                 )
         except (NotFound, InvalidParams) as error:  # of the user or the folder
             return ExecResult(success=False, returncode=_CANNOT_RUN, stdout="", stderr=f"sbx: {error}\n")

@@ -189,6 +189,8 @@ class Image:
     size_bytes: int
     created: float
     layers: list[str]
+    owner: int = 0
+    profile: str | None = None
 
 
 @dataclass(slots=True)
