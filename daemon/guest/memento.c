@@ -8,6 +8,7 @@
 #include "guest/script.h"
 
 #define DECLARATION "declare -"
+#define SH_DECLARATION "export "
 
 /* Fields named as in GUEST_CONFIGURE, that hold only each variable's name. */
 static struct buffer given;
@@ -64,11 +65,14 @@ static const char *skip_declaration(const char *text)
 
 static bool is_declaration(const char *text)
 {
-        return strncmp(text, DECLARATION, strlen(DECLARATION)) == 0;
+        return strncmp(text, DECLARATION, strlen(DECLARATION)) == 0 ||
+               strncmp(text, SH_DECLARATION, strlen(SH_DECLARATION)) == 0;
 }
 
 static const char *declared_name(const char *declaration)
 {
+        if (declaration[0] == SH_DECLARATION[0])
+                return declaration + strlen(SH_DECLARATION);
         const char *flags = declaration + strlen(DECLARATION);
         const char *space = flags + strcspn(flags, " ");
         return *space ? space + 1 : space;

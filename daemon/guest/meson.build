@@ -25,6 +25,7 @@ executable(
     'scratch.c',
     'script.c',
     'secrets.c',
+    'sh.c',
     'shell.c',
     'spawn.c',
     'spool.c',

@@ -19,6 +19,7 @@
 #include "base/limit.h"
 #include "guest/scratch.h"
 #include "guest/script.h"
+#include "guest/sh.h"
 #include "guest/spawn.h"
 #include "wire/guest.h"
 
@@ -143,7 +144,7 @@ static int restore_exports(struct shell *shell, const char *cwd)
 }
 
 /* Returns a descriptor of the loop's script. */
-static int make_files(struct shell *shell, const char *cwd)
+static int make_files(struct shell *shell, const char *cwd, bool has_bash)
 {
         shell->bell_fd = scratch_make_fifo(shell->number, "bell", O_RDWR, 0600);
         if (shell->bell_fd < 0)
@@ -156,7 +157,7 @@ static int make_files(struct shell *shell, const char *cwd)
                 r = restore_exports(shell, cwd);
 
         AUTO_BUFFER struct buffer script = { 0 };
-        script_write_loop(&script, shell->number);
+        (has_bash ? script_write_loop : sh_write_loop)(&script, shell->number);
         if (r == 0)
                 r = scratch_write(shell->number, "loop", &script);
         return r < 0 ? r : scratch_open_read_only(shell->number, "loop");
@@ -176,7 +177,7 @@ int shell_make_outputs(struct shell *shell, struct error *err)
 
 static const char *find_bash(void)
 {
-        static const char *const paths[] = { "/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash" };
+        static const char *const paths[] = { "/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash", SH_PATH };
         for (size_t i = 0; i < ARRAY_SIZE(paths); i++)
                 if (access(paths[i], X_OK) == 0)
                         return paths[i];
@@ -205,11 +206,12 @@ int shell_start(struct shell *shell, struct error *err)
 {
         const char *bash = find_bash();
         if (!bash)
-                return error_set(err, ERR_UNSUPPORTED, "the sandbox has no /bin/bash; use exec, or another image");
+                return error_set(err, ERR_UNSUPPORTED,
+                                 "the sandbox has no /bin/bash or /bin/sh; use exec, or another image");
 
         /* The script comes on stdin, not by -c, so that `ps` shows a plain bash and `pkill -f` finds nothing in it. */
         const char *cwd = choose_folder(shell);
-        AUTO_CLOSE int script_fd = make_files(shell, cwd);
+        AUTO_CLOSE int script_fd = make_files(shell, cwd, strcmp(bash, SH_PATH) != 0);
         pid_t pid = script_fd < 0 ? error_errno(err, script_fd, "make the shell's files")
                                   : spawn_workload((int[]){ script_fd, -1, -1 }, err);
         if (pid < 0) {

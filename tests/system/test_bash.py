@@ -191,8 +191,8 @@ def test_a_shell_killed_between_calls_loses_no_command(sandbox):
         assert (result["stdout"], result["shell_restarted"]) == ("ran\n", True)
 
 
-def test_without_bash_the_rest_still_works(sandbox):
-    sandbox.bash("rm /bin/bash; exit")
+def test_without_a_shell_the_rest_still_works(sandbox):
+    sandbox.bash("rm /bin/bash /bin/sh; exit")
     with refused("unsupported", "bash"):
         sandbox.bash("true")
     assert sandbox.exec("echo", "hi")["stdout"] == "hi\n"
