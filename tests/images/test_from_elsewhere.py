@@ -5,10 +5,10 @@ import socket
 import subprocess
 
 import pytest
-from test_packages import host_settings
 
 from support import image_tar, wait_until
 from support.layers import Layout, busybox_tar, entry, send_layers, tar
+from test_packages import host_settings
 
 ANN = 4301
 

@@ -113,14 +113,6 @@ def test_an_images_setuid_files_are_out_of_the_hosts_users_reach(import_entries,
         assert stat.S_IMODE((daemon.state / folder).stat().st_mode) == 0o700
 
 
-def test_only_root_changes_images(daemon):
-    member = daemon.connect(61001)
-    with refused("denied"):
-        member.call("image_import", name="mine", stream="json")
-    with refused("denied"):
-        member.call("image_remove", name="absent")
-
-
 @pytest.mark.parametrize("name", ["proc", "dev", "sys", "etc", "tmp", "testbed"])
 @pytest.mark.parametrize("target", ["{canary}", "../../../../../../../..{canary}", "/decoy"])
 def test_an_images_symlink_cannot_redirect_set_up(import_entries, client, canary, name, target):

@@ -139,7 +139,7 @@ def test_images_are_imported_listed_and_removed(program, empty, scratch):
     (scratch / "a.tar").write_bytes(tar_of("a"))
     digest = report(sbxctl, "image", "import", "a", "a.tar")["digest"]
     sbxctl("image", "import", "b", "-", input=tar_of("b"), check=True)
-    assert re.search(rf"^a +{digest[:19]} +[\d.]+ \w*B +\d+s ago$", sbxctl("images").stdout, re.MULTILINE)
+    assert re.search(rf"^a +{digest[:19]} +[\d.]+ \w*B +\d+s ago +root$", sbxctl("images").stdout, re.MULTILINE)
 
     result = sbxctl("image", "import", "c", "-", input="not a tar" * 100000)
     assert result.returncode == 1

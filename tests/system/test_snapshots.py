@@ -380,9 +380,6 @@ def test_a_paused_sandbox_stands_still_and_can_be_copied(client, sandbox):
 
 def test_a_committed_image_outlives_its_sandbox_and_the_daemon(start_daemon):
     daemon = start_daemon("--pool", "0")
-    member = daemon.connect(4001)
-    with refused("denied"):
-        member.create().call("commit", name="made")
     source = daemon.connect().create()
     source.run("echo kept >/file; rm /etc/debian_version")
     assert len(source.call("commit", name="made")["layers"]) == 2
