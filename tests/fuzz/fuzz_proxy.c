@@ -15,7 +15,7 @@
 #include "fuzz.h"
 
 #define GATEWAY_URL "https://gateway.test/v1/"
-#define SECRET "\x01secret"
+#define SECRET "Kept-from-the-sandbox"
 
 enum {
         SELECT_DNS = 0xff
@@ -24,6 +24,7 @@ enum {
 static size_t read_limit;
 static struct buffer answer;
 static struct route dialled;
+static bool only_gateways; /* have been dialled */
 static int origin_fd = -1;
 
 ssize_t __real_read(int fd, void *data, size_t size);
@@ -113,8 +114,9 @@ static void check_origin(void)
                 REQUIRE(heard.size - head_size <= (length ? strtoull(strchr(length, ' '), NULL, 10) : 0));
 }
 
-int dial_check_host(const struct session *session, const struct endpoint *target, struct error *err)
+int dial_check_host(const struct session *session, const struct route *route, struct error *err)
 {
+        const struct endpoint *target = &route->target;
         REQUIRE(target->port != 0 && !strpbrk(target->text, " \t\r\n"));
         return strcmp(target->host, "denied.test") == 0 ? error_set(err, ERR_DENIED, "it is denied") : 0;
 }
@@ -129,11 +131,17 @@ int dial(struct stream *origin, const struct route *route, struct error *err)
 {
         stream_close(origin);
         check_origin();
-        if (dial_check_host(origin->session, &route->target, err) < 0)
+        if (dial_check_host(origin->session, route, err) < 0)
                 return -EACCES;
         dialled = *route;
+        only_gateways &= route->is_gateway;
         origin->fd = connect_peer(&answer, &origin_fd);
         return 0;
+}
+
+bool route_is_checked(const struct route *route)
+{
+        return true;
 }
 
 const struct upstream *route_upstream(const struct route *route)
@@ -152,7 +160,8 @@ int ask(const struct session *session, enum egress_frame type, const struct buff
                 return error_set(err, ERR_DENIED, "there is no such gateway");
         frame_put_text(result, "url", GATEWAY_URL);
         frame_put_text(result, "header", "Authorization");
-        frame_put_text(result, "value", SECRET);
+        frame_put_text(result, "prefix", "Bearer ");
+        frame_put_text(result, "secret", SECRET);
         return 0;
 }
 
@@ -183,6 +192,7 @@ static void serve_connection(const struct buffer *request, size_t limit)
         int peer_fd;
         struct session session = { .client_fd = connect_peer(request, &peer_fd), .guard_fd = -1 };
 
+        only_gateways = true;
         read_limit = limit;
         proxy_serve(&session);
         read_limit = 0;
@@ -190,7 +200,8 @@ static void serve_connection(const struct buffer *request, size_t limit)
 
         AUTO_BUFFER struct buffer heard = hang_up(&peer_fd);
         close(session.client_fd);
-        REQUIRE(!memmem(buffer_text(&heard), heard.size, SECRET, strlen(SECRET)));
+        /* Not even from a gateway that echoes it. */
+        REQUIRE(!only_gateways || !memmem(buffer_text(&heard), heard.size, SECRET, strlen(SECRET)));
         if (heard.size > 0 && heard.data[0] != 5) {
                 REQUIRE(strncmp(heard.data, "HTTP/1.1 ", 9) == 0);
                 check_head(heard.data);
@@ -201,11 +212,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
         struct input input = { (const char *)data, size };
         uint8_t selector = input_byte(&input);
+        AUTO_BUFFER struct buffer request = input_part(&input);
 
-        if (memmem(data, size, SECRET, strlen(SECRET)))
+        if (memmem(request.data, request.size, SECRET, strlen(SECRET)))
                 return 0;
         signal(SIGPIPE, SIG_IGN);
-        AUTO_BUFFER struct buffer request = input_part(&input);
         answer = input_part(&input);
         if (selector == SELECT_DNS)
                 serve_dns(&request);

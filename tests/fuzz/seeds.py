@@ -121,6 +121,7 @@ POLICY = [
 
 SIZED = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\nX: y\r\n\r\nhi"
 CHUNKS = "Transfer-Encoding: chunked\r\n\r\n2;x\r\nhi\r\n0\r\nT: v\r\n\r\n"
+ECHO = "HTTP/1.1 401 {0}\r\nSeen: {0}\r\n\r\nKept-{0}, Kept-from".format("Kept-from-the-sandbox")
 PROXY = [
     bytes([limit]) + parts(*exchange)
     for limit in (0, 3)
@@ -130,6 +131,7 @@ PROXY = [
         ("PUT http://a.test HTTP/1.0\r\nContent-Length: 9\r\n\r\n123456789", "HTTP/1.1 103 x\r\n\r\n" + SIZED),
         ("HEAD /gateway/api/a%2eb?c HTTP/1.1\r\nAuthorization: own\r\n\r\n", SIZED),
         ("GET http://127.0.0.1:3128/gateway/api HTTP/1.1\r\n\r\n", "HTTP/1.0 404 No\r\n\r\nto the end"),
+        ("GET /gateway/api/ HTTP/1.0\r\n\r\n", ECHO),
         ("GET http://denied.test/ HTTP/1.1\r\n\r\n",),
         ("CONNECT a.test:443 HTTP/1.1\r\n\r\nearly", "answer"),
         (b"\5\1\0\5\1\0\3\6a.test\1\xbbearly", "answer"),
