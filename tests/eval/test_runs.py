@@ -184,3 +184,12 @@ def test_tool_errors_and_refusals_are_told_apart(sbx_eval, start_daemon, model):
     flags = ["--profile", "no-editor", "--mode", "llm-in-sandbox", "--socket", daemon.socket]
     arm = sbx_eval.run(server, sbx_eval.squares(1), *flags)["tasks"]["squares"]["arms"]["sandbox"]
     assert (arm["tool_calls"], arm["tool_errors"], arm["refusals"]) == (3, 1, 1)
+
+
+def test_an_address_with_a_password_is_not_recorded_and_must_be_given_again(sbx_eval, model, scratch):
+    server = model(RIGHT)
+    url = server.url.replace("//", "//me:hunter2hunter2@")
+    sbx_eval.run(server, sbx_eval.squares(1), "--mode", "llm", "--llm_base_url", url)
+    sbx_eval("score", "run")
+    assert not [path for path in scratch.rglob("*") if path.is_file() and "hunter2" in path.read_text()]
+    assert "give --llm_base_url again" in sbx_eval("run", "--resume", "run", status=2).stderr

@@ -39,11 +39,13 @@ def shown(sbx_eval, task, *flags):
 def test_a_spreadsheets_file_works_like_a_clean_one(sbx_eval, scratch):
     sbx_eval.write("clean.csv", 'id,problem_statement,ground_truth\n007,"Café; or tea?",tea\n8,Half?,0.5\n')
     saved = (
-        'My questions;;\r\n;;\r\nID;Problem Statement;Ground Truth\r\n007;"Café; or tea?";tea\r\n;;\r\n8;Half?;0.5\r\n'
+        'My questions;;\r\n;;\r\nID;Problem Statement;Ground Truth\r\n007;"Café; or tea?";tea\r\n;;\r\n8;Half?;0,5\r\n'
     )
     (scratch / "saved.csv").write_text(saved, encoding="utf-8-sig")
     assert shown(sbx_eval, "saved.csv") == shown(sbx_eval, "clean.csv")
     assert shown(sbx_eval, "saved.csv")[0] == {"id": "007", "problem_statement": "Café; or tea?", "ground_truth": "tea"}
+    sbx_eval.write("unclear.csv", "question;answer\nHow many?;1,234\n")
+    assert "unclear.csv:2: ground_truth 1,234 could be" in sbx_eval("show", "--task", "unclear.csv", status=2).stderr
 
 
 @pytest.mark.parametrize(
@@ -61,6 +63,7 @@ def test_a_spreadsheets_file_works_like_a_clean_one(sbx_eval, scratch):
         ({"input_files": {"../x": ""}}, "names no file inside"),
         ({"input_dir": "absent"}, "is no folder"),
         ({"qa_type": "Multiple Choice"}, "is no choice letter"),
+        ({"answer": "01/03/2024"}, "could be 2024-01-03 or 2024-03-01"),
         ({"image": "absent"}, "the daemon has no image 'absent'"),
     ],
 )
@@ -82,6 +85,8 @@ def test_each_kind_of_right_answer_in_a_file_is_scored_its_own_way(sbx_eval, mod
         (12, "Answer: 12 apples", 1),
         (0.5, "Answer: 1/2", 1),
         ("2024-03-01", "2020", 0),
+        ("01.03.2024", "Answer: March 1st, 2024", 1),
+        ("2024-03-01", "01/03/2024", 0),
         ("Paris", "It is on the Seine.\n**Answer:** paris.", 1),
         ("listen", "silent", 0),
         (["Holland", "the Netherlands"], "The Netherlands", 1),

@@ -55,7 +55,7 @@ def final_answer(text: str) -> str:
 
 
 _DECORATION = re.compile(
-    r"\\(?:text(?:bf|it|rm)?|math(?:bf|rm|it))\b|\\[()\[\], ]|[*`${}\"“”]|(?<!\w)['_]+|['_]+(?!\w)"
+    r"\\(?:text(?:bf|it|rm)?|math(?:bf|rm|it))\b|\\[()\[\], ]|[*`${}\"“”]|(?<!\w)['_]{1,3}|['_]{1,3}(?!\w)"
 )
 _LETTER = r"[(\[]?[A-Za-z](?![\w'’+-]|\.\w)[)\]]?"
 _LETTERS = re.compile(rf"{_LETTER}(?:(?: ?[,;/&] ?(?:and |or )?| and | or | (?=[(\[]?[A-Z]\b)){_LETTER}){{0,25}}")

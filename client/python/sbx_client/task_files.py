@@ -33,6 +33,7 @@ class Row:
     values: dict[str, Any]
     source: str
     line: int
+    delimiter: str | None = None  # of a table
 
     def error(self, message: str) -> TaskFileError:
         return TaskFileError(f"{self.source}:{self.line}: {message}")
@@ -240,7 +241,7 @@ def _table_rows(file: TextIO, source: str, columns: Collection[str]) -> Iterator
                 for name, cell in itertools.zip_longest(header, cells, fillvalue="")
                 if cell.strip()
             ]
-            row = Row({name: cell for name, cell in filled if name}, source, line)
+            row = Row({name: cell for name, cell in filled if name}, source, line, delimiter)
             if any(map(str.strip, cells[max(i for i, name in enumerate(header) if name) + 1 :])):
                 raise row.error(
                     f"the row has more cells than the header; put quotes around text that holds {delimiter!r}"

@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import io
 import json
 import shlex
 import signal
@@ -198,6 +199,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             if flags
             else "a word belongs to no flag; put plain quotes around a value with spaces"
         )
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         return int(arguments.function(arguments))

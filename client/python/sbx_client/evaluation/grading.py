@@ -25,7 +25,7 @@ UNSCORED = {
     "error": "infrastructure error",
     "missing_checker": "missing checker",
     "checker_error": "checker failed",
-    "too_long": "prompt too long for the model",
+    "too_long": "prompt too long",
 }
 EXCERPT_CHARACTERS = 300
 MOST_CHARACTERS_A_TOKEN = 12
@@ -55,11 +55,11 @@ def _measure(episode: Json, plain: bool) -> Json:
 
 def _no_attempt(episode: Json | None) -> tuple[str, str] | None:
     if episode is None:
-        return "not_run", "there is no episode for the problem as it now stands"
+        return "not_run", "the run stopped early, or the question has changed"
     if episode["stop_reason"] == "error":
         return "error", episode["error"]
     if episode["stop_reason"] == "token_limit" and not episode["turns"]:
-        return "too_long", "the prompt exceeds the model's context or --max_token_limit, so it was never read"
+        return "too_long", "it exceeds the context or --max_token_limit, and was never read"
     return None
 
 

@@ -145,19 +145,16 @@ def _table(table: Table) -> str:
 def _episode(scores: Scores, record: Json | None, here: Path) -> str:
     if not record:
         return "<td></td><td></td>"
-    if record["score"] is None:
-        words, kind = UNSCORED[record["status"]], "warn"
-    else:
-        words, kind = (
-            f"{record['score']:.2g}",
-            "good" if record["score"] == 1 else "bad" if record["score"] == 0 else "",
-        )
+    score = record["score"]
+    marks = {None: ("unscored", "warn"), 0: ("wrong", "bad"), 1: ("right", "good")}
+    words, kind = marks.get(score) or (f"{score:.2f}", "")
+    text = f"{UNSCORED[record['status']]}: {record['reason']}" if score is None else record["answer"]
     mark = f'<span class="{kind}">{words}</span>'
     page = episode_folder(scores.folder, record["id"]) / "report.html"
     if "stop_reason" in record and page.exists():
         address = urllib.parse.quote(os.fsencode(os.path.relpath(page, here)))
-        mark += f' <a href="./{address}">{record["turns"]} turn{"s" * (record["turns"] != 1)}</a>'
-    return f'<td>{mark}</td><td class="text">{_text(record.get("reason") or record.get("answer", ""))}</td>'
+        mark += f', <a href="./{address}">{record["turns"]} turn{"s" * (record["turns"] != 1)}</a>'
+    return f'<td>{mark}</td><td class="text">{_text(text)}</td>'
 
 
 def _episodes(name: str, ways: dict[str, Scores], here: Path) -> str:

@@ -9,7 +9,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from ..scoring import ScoringError
 from ..task_files import Row
+from .spelling import with_decimal_point
 from .storage import Json, digest, file_name
 
 # The first of each is its name, and the rest are understood in its absence.
@@ -159,6 +161,11 @@ def _problem(row: Row, position: int, defaults: Json, base: Path) -> Problem:
             values[name] = values.pop(found[0])
     if "problem_statement" not in values:
         raise row.error("the row has no problem_statement")
+    if row.delimiter in (";", "\t") and "ground_truth" in values:
+        try:
+            values["ground_truth"] = with_decimal_point(values["ground_truth"])
+        except ScoringError as error:
+            raise row.error(f"ground_truth {error}") from None
     for name in (
         "problem_statement",
         "qa_type",

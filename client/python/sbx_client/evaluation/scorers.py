@@ -11,6 +11,7 @@ from .. import scoring
 from ..scoring import ScoringError
 from . import ifbench
 from .problems import Problem
+from .spelling import dates
 from .storage import Json
 
 ANSWER_LINE = 'End your reply with a line that reads "Answer:" and then your answer alone.'
@@ -68,6 +69,14 @@ def _needs_letters_if_choice(problem: Problem) -> None:
         _needs_letters(problem)
 
 
+def _needs_one_meaning(problem: Problem) -> None:
+    _needs_letters_if_choice(problem)
+    if len(days := dates(problem.truth)) > 1:
+        raise ScoringError(
+            f"ground_truth {problem.truth} could be {min(days)} or {max(days)}; write the one that it is"
+        )
+
+
 def _cascade(attempt: Attempt) -> float:
     qa_type = attempt.problem.values.get("qa_type")
     if not all(scoring.is_choice(truth, qa_type) for truth in _truths(attempt.problem)):
@@ -81,7 +90,9 @@ def _auto(attempt: Attempt) -> float:
             return scoring.letter_match(answer, truth)
         if re.fullmatch(r"-?\d+", truth) and not re.search(r"\\(?!text)|\d ?[/^!]", scoring.final_answer(answer)):
             return whole_number_match(answer, truth)
-        # A date or a telephone number would be worked out as a subtraction.
+        if day := dates(truth):
+            return float(dates(scoring.final_answer(answer)) == day)
+        # A telephone number would be worked out as a subtraction.
         words = re.search(r"(?<![\\A-Za-z])[A-Za-z]{3}|\d+([-/.:])\d+\1\d", truth)
         mathematical = "\\" in truth or (re.search(r"[\d^=]", truth) and not words)
         return max(scoring.exact_match(answer, truth), scoring.math_match(answer, truth) if mathematical else 0.0)
@@ -123,7 +134,7 @@ def _ifbench(attempt: Attempt) -> float:
 
 _ONE_LETTER = "The answer is the letter of one choice."
 SCORERS = {
-    "auto": Scorer(_auto, _needs_letters_if_choice),
+    "auto": Scorer(_auto, _needs_one_meaning),
     "exact": Scorer(_by(scoring.exact_match)),
     "letter": Scorer(_by(scoring.letter_match), _needs_letters, f"{_ONE_LETTER} {ANSWER_LINE}", _ONE_LETTER),
     "letters": Scorer(_by(scoring.set_f1), _needs_letters),

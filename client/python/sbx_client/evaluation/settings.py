@@ -19,6 +19,7 @@ SETTINGS_FILES = (
     "~/.llm-in-sandbox/config.yaml",
     "~/.llm-in-sandbox.yaml",
 )
+WITHHELD = "(not recorded)"
 
 
 def number(kind: Callable[[str], float], least: float, most: float = math.inf) -> Callable[[str], float]:
@@ -161,22 +162,27 @@ def resolve(arguments: argparse.Namespace, remembered: Json) -> Json:
     given = {flag.name: value for flag in FLAGS if (value := getattr(arguments, flag.name, None)) not in (None, "")}
     if "task" in given:
         given["task"] = expand(given["task"])
+    if getattr(arguments, "run_dir", None):
+        # Such a command means the same whether or not the folder has been used before.
+        given = _from_variables() | given
     for flag in FLAGS:
         if remembered and flag.fixed and given.get(flag.name, before := remembered.get(flag.name)) != before:
-            raise EvalError(f"this run was begun with --{flag.name} {before}; leave the flag out, or use a new folder")
-    settings = _from_variables() | remembered | given
+            raise EvalError(f"this run was begun with --{flag.name} {before}; keep to that, or use a new folder")
+    settings = _from_variables() | {name: value for name, value in remembered.items() if value != WITHHELD} | given
     defaults = {flag.name: flag.default for flag in FLAGS if flag.default is not None}
-    return defaults | _from_file(settings.get("settings")) | settings
+    settings = defaults | _from_file(settings.get("settings")) | settings
+    for name in remembered.keys() - settings.keys():
+        if hasattr(arguments, name):
+            raise EvalError(f"give --{name} again; it was not recorded, since it may hold a key")
+        settings[name] = WITHHELD
+    return settings
 
 
 def to_save(settings: Json) -> Json:
     """Without keys, and without addresses that may hold one."""
-    return {
-        flag.name: settings[flag.name]
-        for flag in FLAGS
-        if flag.saved and flag.name in settings
-        if not (flag.name.endswith("_url") and re.search(r"@|[?&][^=]*(?:key|token|sig)", settings[flag.name], re.I))
-    }
+    saved = {flag.name: settings[flag.name] for flag in FLAGS if flag.saved and flag.name in settings}
+    urls = [name for name in saved if name.endswith("_url")]
+    return saved | {name: WITHHELD for name in urls if re.search(r"(?i)@|[?&][^=]*(?:key|token|sig)", saved[name])}
 
 
 def agent_flags(settings: Json) -> list[str]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ..scoring import MissingChecker, ScoringError, require
-from ..task_files import Row, open_text, read_rows
+from ..task_files import Row, column_name, open_text, read_rows
 from .problems import COLUMNS, SANDBOX_COLUMNS, TEST_COLUMNS, Problem, check_rows, repeated
 from .scorers import SCORERS, Scorer, reward_scorer
 from .storage import EvalError, Json, digest
@@ -146,10 +146,11 @@ def _matches(base: Path, pattern: str) -> list[Path]:
 
 def _folder_rows(folder: Path, config: Json, split: str | None) -> Iterable[Row]:
     dataset = str(config.get("dataset", "json"))
-    if dataset in ("json", "jsonl", "csv"):
+    kind = column_name(dataset)
+    if kind in ("json", "jsonl", "csv"):
         return itertools.chain.from_iterable(read_rows(path, COLUMNS) for path in _data_files(folder, config, split))
-    if dataset in ("parquet", "arrow"):
-        return _hub_rows(dataset, None, "train", list(map(str, _data_files(folder, config, split))))
+    if kind in ("parquet", "arrow"):
+        return _hub_rows(kind, None, "train", list(map(str, _data_files(folder, config, split))))
     place = str(folder / dataset) if (folder / dataset).is_dir() else dataset
     return _hub_rows(place, config.get("config"), split or config.get("split", "test"), config.get("data_files"))
 
