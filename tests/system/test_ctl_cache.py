@@ -67,6 +67,13 @@ def test_the_user_of_a_run_can_write_to_its_cache(run):
     assert run(script, "--user", "nobody", cache="k:/tmp/up/c").stdout == "x\nx\nnobody:nogroup\n"
 
 
+def test_so_can_the_user_that_an_image_names(sbxctl, sandbox):
+    sandbox.write("/.sbx-image", "user: 7:8\n")
+    start = ("--snapshot", sandbox.call("snapshot", temporary=True)["snapshot"])
+    command = ("run", *start, "--cache", "k:/tmp/c", "sh", "-ec", "mkdir -p /tmp/c; id -u >>/tmp/c/a; cat /tmp/c/a")
+    assert [sbxctl(*command, check=True).stdout for _ in range(2)] == ["7\n", "7\n7\n"]
+
+
 def test_each_owner_has_caches_of_their_own(run, sbxctl, daemon, scratch):
     member = daemon.member(2001)
     run("mkdir c; touch c/roots", check=True)
