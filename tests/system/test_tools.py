@@ -71,4 +71,4 @@ def test_the_benchmark_gives_a_ratio_in_every_row():
     assert result.returncode == 0, result
     rows = result.stdout.partition("better\n")[2].splitlines()
     assert len(rows) >= 11
-    assert all(re.search(r"\d\.\d\dx$", row) for row in rows), rows
+    assert all(re.search(r"\d\.\d\dx$|^  more than its peer.*\d$", row) for row in rows), rows

@@ -30,6 +30,8 @@ struct bench {
         int64_t mebibytes;
 
         char sandbox[64]; /* the pooled daemon's sandbox for the measure in hand, if it asked for one */
+        pid_t python;
+        int python_fd;
 };
 
 struct unit {
@@ -46,6 +48,8 @@ struct measure {
         const char *variant;
         bool needs_sandbox;
         const char *absent_without; /* a variable that tools/bench sets if this peer runs here */
+        bool pauses_itself;         /* in the process that it times */
+        int (*finish)(struct bench *bench, struct error *err); /* after its last sample; may be NULL */
 };
 
 /* latency.c */

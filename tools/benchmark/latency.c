@@ -1,6 +1,10 @@
 /* How long one start or one call takes. */
 #include "bench.h"
 
+#include <sys/socket.h>
+
+#include "base/io.h"
+
 #include <string.h>
 
 static double milliseconds_since(double start)
@@ -85,9 +89,34 @@ static int sample_runtime(struct bench *bench, const char *variable, double *val
         return time_process(NULL, words, value, err);
 }
 
+static int start_python(struct bench *bench, struct error *err)
+{
+        int ends[2];
+        if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+                return error_errno(err, errno, "make a socket pair");
+        AUTO_CLOSE int theirs = ends[1];
+
+        bench->python_fd = ends[0];
+        bench->python =
+                process_start(NULL, COMMAND("python3", "-B", bench->python_script, bench->sandbox), theirs, err);
+        return MIN(bench->python, 0);
+}
+
+/* One interpreter takes all the samples, as one process does the peer's. A byte asks for one, and a double answers. */
 static int sample_python_call(struct bench *bench, const char *variant, double *value, struct error *err)
 {
-        return script_sample(COMMAND(bench->python_script, bench->sandbox), value, err);
+        if (bench->python == 0 && start_python(bench, err) < 0)
+                return -EIO;
+        if (send(bench->python_fd, "", 1, MSG_NOSIGNAL) < 0 ||
+            read_exactly(bench->python_fd, value, sizeof(*value)) < 0)
+                return error_set(err, ERR_INTERNAL, "%s gave no figure", bench->python_script);
+        return 0;
+}
+
+static int stop_python(struct bench *bench, struct error *err)
+{
+        close_and_reset(&bench->python_fd);
+        return process_wait(TAKE_VALUE(bench->python, 0), bench->python_script, err);
 }
 
 const struct measure bare_bash = { "bash -c true", &milliseconds, sample_bare_bash };
@@ -96,8 +125,8 @@ const struct measure pooled_start = { "create to first echo, pooled", &milliseco
 const struct measure cold_memory_start = { "create to first echo, cold, memory", &milliseconds, sample_cold, "memory" };
 const struct measure cold_disk_start = { "create to first echo, cold, disk", &milliseconds, sample_cold, "disk" };
 const struct measure bash_call = { "bash call of echo hi", &milliseconds, sample_call, .needs_sandbox = true };
-const struct measure python_call = { "bash call from Python", &milliseconds, sample_python_call,
-                                     .needs_sandbox = true };
+const struct measure python_call = { "bash call from Python", &milliseconds,         sample_python_call,
+                                     .needs_sandbox = true,   .pauses_itself = true, .finish = stop_python };
 const struct measure sbxctl_run = { "sbxctl run -- true", &milliseconds, sample_sbxctl };
 const struct measure busy_bare_bash = { "bash -c true", &milliseconds, sample_burst };
 const struct measure busy_bash_call = { "bash call, back to back", &milliseconds, sample_burst, "call",

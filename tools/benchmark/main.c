@@ -15,6 +15,7 @@ static const struct row {
         const struct measure *ours;
         const struct measure *peer;
         bool only_with_all;
+        bool shows_difference;
 } rows[] = {
         { &pooled_start, &bubblewrap_start },
         { &cold_memory_start, &bubblewrap_start },
@@ -22,7 +23,7 @@ static const struct row {
         { &sbxctl_run, &bubblewrap_start },
         { &bash_call, &bare_bash },
         { &busy_bash_call, &busy_bare_bash },
-        { &python_call, &bash_call },
+        { &python_call, &bash_call, .shows_difference = true },
         { &sustained_rate, &bubblewrap_rate },
         { &eval_episodes, &bubblewrap_episodes },
         { &idle_memory, &bubblewrap_idle },
@@ -48,6 +49,7 @@ static const struct row {
 struct figures {
         double p50;
         double p99;
+        double excess; /* over the peer: the median of the differences between neighbouring samples */
 };
 
 static int compare_doubles(const void *left, const void *right)
@@ -71,7 +73,7 @@ static int take_sample(struct bench *bench, const struct measure *measure, doubl
 {
         int r = daemons_settle(bench, err);
         if (r == 0) {
-                usleep((useconds_t)bench->pause_ms * 1000);
+                usleep(measure->pauses_itself ? 0 : (useconds_t)bench->pause_ms * 1000);
                 r = measure->sample(bench, measure->variant, value, err);
         }
         if (r < 0)
@@ -88,7 +90,8 @@ static int take_figures(struct bench *bench, const struct row *row, struct figur
         size_t warm_up = unit == &milliseconds ? 3 : 0;
         AUTO_FREE double *our_values = calloc(warm_up + count, sizeof(double));
         AUTO_FREE double *peer_values = calloc(warm_up + count, sizeof(double));
-        if (!our_values || !peer_values)
+        AUTO_FREE double *differences = calloc(warm_up + count, sizeof(double));
+        if (!our_values || !peer_values || !differences)
                 return error_errno(err, ENOMEM, "hold the samples");
 
         bool needs_sandbox = row->ours->needs_sandbox || row->peer->needs_sandbox;
@@ -97,10 +100,14 @@ static int take_figures(struct bench *bench, const struct row *row, struct figur
                 r = take_sample(bench, row->peer, &peer_values[i], err);
                 if (r == 0)
                         r = take_sample(bench, row->ours, &our_values[i], err);
+                differences[i] = our_values[i] - peer_values[i];
         }
+        if (r == 0 && row->ours->finish)
+                r = row->ours->finish(bench, err);
         if (r == 0 && needs_sandbox)
                 r = sandbox_destroy(bench->pooled.sbx, bench->sandbox, err);
         *ours = summarize(our_values + warm_up, count, unit);
+        ours->excess = summarize(differences + warm_up, count, unit).p50;
         *peer = summarize(peer_values + warm_up, count, unit);
         return r;
 }
@@ -118,6 +125,8 @@ static int report_row(struct bench *bench, const struct row *row, struct error *
                 return -EIO;
         printf("%-38s %-4s %9.3f %9.3f   %-18s %9.3f %9.3f %7.2fx\n", row->ours->name, unit->name, ours.p50, ours.p99,
                row->peer->name, peer.p50, peer.p99, unit->more_is_better ? ours.p50 / peer.p50 : peer.p50 / ours.p50);
+        if (row->shows_difference)
+                printf("%-38s %-4s %+9.3f\n", "  more than its peer, pair by pair", unit->name, ours.excess);
         return 0;
 }
 

@@ -15,7 +15,7 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ._steps import Steps, Wait
+from ._steps import Blocking, Steps, Wait
 from .errors import Denied, SbxError, Unavailable
 
 DEFAULT_SOCKET = "/run/sbx.sock"
@@ -24,12 +24,17 @@ IDLE_CONNECTIONS = 4
 
 Json = dict[str, Any]
 
+_SEND = int(socket.MSG_NOSIGNAL)
+_SEND_SOME = int(socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT)
+_RECEIVE_SOME = int(socket.MSG_CMSG_CLOEXEC | socket.MSG_DONTWAIT)
 _RIGHTS_BYTES = socket.CMSG_SPACE(16 * 4)
-_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+_scan = json.JSONDecoder().scan_once  # type: ignore[attr-defined]
 _pools: weakref.WeakSet["Pool"] = weakref.WeakSet()
 
 
 def _connect(path: str) -> socket.socket:
+    """The socket blocks, for Pool.call_now(); all other uses say MSG_DONTWAIT."""
     sock = socket.socket(socket.AF_UNIX)
     try:
         sock.setblocking(True)
@@ -43,12 +48,11 @@ def _connect(path: str) -> socket.socket:
             advice = "start sbxd ('sudo systemctl start sbxd'), or name its socket with socket= or SBX_SOCKET"
             raise Unavailable(f"no daemon is listening on {path}; {advice}", retry=True) from None
         raise Unavailable(f"cannot connect to the daemon at {path}: {error}") from None
-    sock.setblocking(False)
     return sock
 
 
 def _line(message: Json) -> bytes:
-    return (_encode(message) + "\n").encode()
+    return (encode(message) + "\n").encode()
 
 
 class Connection:
@@ -59,10 +63,13 @@ class Connection:
         self.streams: dict[str, socket.socket] = {}
         self.reply: Json | None = None
         self.usable = True
+        self.quiet = True  # no call on it has been given up
         self._call = 0
         self._readable = Wait((self.socket,))
         self._hang_up = select.poll()
         self._hang_up.register(self.socket, select.POLLHUP)
+        self._input = select.poll()
+        self._input.register(self.socket, select.POLLIN)
         self._unread = bytearray()
         self._received: list[socket.socket] = []
         self._parked: dict[int, list[socket.socket]] = {}
@@ -86,7 +93,7 @@ class Connection:
         self.usable = False
         while rest:
             try:
-                rest = rest[self.socket.sendmsg([rest], rights, socket.MSG_NOSIGNAL) :]
+                rest = rest[self.socket.sendmsg([rest], rights, _SEND_SOME) :]
                 rights = []
             except BlockingIOError:
                 yield Wait(writable=(self.socket,))
@@ -94,11 +101,49 @@ class Connection:
                 return  # the daemon may have said why, and reading will tell
         self.usable = True
 
+    def call_now(self, method: str, params: str) -> Json | None:
+        """The result, or None if the daemon had gone before the request could be sent."""
+        self._call += 1
+        self.reply = None
+        self.usable = False
+        try:
+            line = f'{{"jsonrpc":"2.0","id":{self._call},"method":"{method}","params":{params}}}\n'
+            self.socket.sendall(line.encode(), _SEND)
+        except ConnectionError:
+            return None
+        try:
+            self.usable = True
+            self._input.poll()
+            self.usable = False
+            data = self.socket.recv(BLOCK_BYTES)
+            if data.find(b"\n") == len(data) - 1 > 0 and "result" in (reply := _scan(data.decode(), 0)[0]):
+                self.reply = reply
+                self.usable = True
+                return reply["result"]  # type: ignore[no-any-return]
+            self._take_data(data)
+            self.usable = True
+        except ConnectionError:
+            pass  # reading again will tell
+        except BaseException:
+            Blocking._run(self.stop())
+            raise
+        return Blocking._run(self.outcome())
+
+    def outcome(self) -> Steps[Json]:
+        """The result, or after an interrupt the end of the call."""
+        try:
+            return (yield from self.result())
+        except (SbxError, GeneratorExit):
+            raise
+        except BaseException:
+            yield from self.stop()
+            raise
+
     def steer(self, method: str, **params: object) -> None:
         """Sends a short request about the current call, which gets no reply."""
         line = _line({"jsonrpc": "2.0", "method": method, "params": {"call": self._call, **params}})
         with contextlib.suppress(OSError):
-            self.socket.send(line, socket.MSG_NOSIGNAL)
+            self.socket.send(line, _SEND_SOME)
 
     def opened_streams(self) -> Steps[dict[str, socket.socket]]:
         while not self.streams and self.reply is None:
@@ -128,6 +173,7 @@ class Connection:
     def finish(self) -> None:
         """An input that merely ends looks complete, so an unanswered call's streams stay open until its reply."""
         if self.reply is None:
+            self.quiet = False
             self._parked[self._call] = list(self.streams.values())
         else:
             for sock in self.streams.values():
@@ -137,7 +183,7 @@ class Connection:
     def _read(self) -> None:
         usable, self.usable = self.usable, False  # an interrupt in here may lose bytes
         try:
-            data, ancillary, _, _ = self.socket.recvmsg(BLOCK_BYTES, _RIGHTS_BYTES, socket.MSG_CMSG_CLOEXEC)
+            data, ancillary, _, _ = self.socket.recvmsg(BLOCK_BYTES, _RIGHTS_BYTES, _RECEIVE_SOME)
         except BlockingIOError:
             self.usable = usable
             return
@@ -147,12 +193,15 @@ class Connection:
             raise Unavailable("the connection to the daemon was closed during the call")
         for _, _, rights in ancillary:
             self._received += [socket.socket(fileno=fd) for fd in array.array("i", rights)]
+        self._take_data(data)
+        self.usable = usable
+
+    def _take_data(self, data: bytes) -> None:
         self._unread += data
         if b"\n" in data:
             *lines, self._unread = self._unread.split(b"\n")
             for line in lines:
                 self._take(json.loads(line.decode()))
-        self.usable = usable
 
     def _take(self, message: Json) -> None:
         if "method" not in message:
@@ -223,6 +272,30 @@ class Pool:
             raise
         finally:
             self.give_back(connection)
+
+    def call_now(self, method: str, params: str) -> Json:
+        """A blocking call without streams, whose parameters are JSON already.
+
+        Between a model's calls the CPU's caches go cold, and each further function then costs microseconds. So the
+        usual case, an idle connection and a reply in one piece, runs as little code as it can.
+        """
+        result = None
+        try:
+            connection = self._idle.pop()
+        except IndexError:
+            pass
+        else:
+            self._busy.add(connection)
+            try:
+                if connection.quiet and not self.closed:
+                    result = connection.call_now(method, params)
+            finally:
+                if result is None or self.closed or len(self._idle) >= IDLE_CONNECTIONS:
+                    self.give_back(connection)
+                else:
+                    self._busy.discard(connection)
+                    self._idle.append(connection)
+        return Blocking._run(self.call(method, json.loads(params))) if result is None else result
 
     def close(self) -> None:
         """Calls in flight are woken to fail, and close their own connections."""

@@ -5,10 +5,11 @@ import contextlib
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from json.encoder import encode_basestring_ascii as quote
 from typing import Any, Literal, Self, TypedDict, Unpack
 
 from . import results
-from ._connection import BLOCK_BYTES, Json, Pool
+from ._connection import BLOCK_BYTES, Json, Pool, encode
 from ._steps import Awaiting, Blocking, Resource, Steps, operation
 from ._stream import StreamedCall, stream, transfer
 from ._tree_pack import pack
@@ -363,6 +364,25 @@ class Sandbox(_Sandbox, Blocking):
     def __init__(self, image: str | None = None, **options: Unpack[SandboxOptions]) -> None:
         super().__init__(image, **options)
         self._run(self._opening())
+
+    def bash(
+        self,
+        command: str,
+        *,
+        timeout_s: float | None = None,
+        max_output_bytes: int | None = None,
+        shell: str | None = None,
+        on_output: Callable[[Output], object] | None = None,
+    ) -> results.BashResult:
+        """Runs a command in the lasting shell. `on_output` sees the exact output as it comes."""
+        if on_output or type(command) is not str:  # the rest is the short way; see Pool.call_now()
+            return super().bash(
+                command, timeout_s=timeout_s, max_output_bytes=max_output_bytes, shell=shell, on_output=on_output
+            )
+        params = f'{{"sandbox":{quote(self.id)},"command":{quote(command)}'
+        if timeout_s is not None or max_output_bytes is not None or shell is not None:
+            params += "," + encode({"timeout_s": timeout_s, "max_output_bytes": max_output_bytes, "shell": shell})[1:-1]
+        return build(results.BashResult, self._pool.call_now("bash", params + "}"))
 
     def as_async(self) -> "AsyncSandbox":
         """The same sandbox and connections, for asyncio. Close this object, not that one."""
