@@ -18,6 +18,15 @@ pytest_plugins = ["support.agent_fixtures"]
 
 
 @pytest.fixture
+def run(sbx_agent, scratch):
+    return lambda server, *flags, **options: Run(sbx_agent(*offline(server, *flags), **options), scratch / "output")
+
+
+def offline(server, *flags):
+    return run_arguments(server, "--profile", "offline", *flags)
+
+
+@pytest.fixture
 def collect(sbx_agent, scratch):
     def collect_run(*flags, **options):
         return Run(sbx_agent("collect", max(scratch.glob("output/*")), *flags, **options), scratch / "output")
@@ -56,7 +65,7 @@ def test_the_model_sees_inside_exactly_what_it_sees_outside(run, model, client, 
         bash("ls /tmp/observations; env | sort"),
         answer("42"),
     ]
-    flags = ["--input_dir", "in", "--profile", "offline", "--max_token_limit", 20000, "--price_output", 2.5]
+    flags = ["--input_dir", "in", "--max_token_limit", 20000, "--price_output", 2.5]
     flags += ["--extra_body", '{"stream": false}', "--save_litellm_response"]
     servers = model(*script), model(*script)
     outside, inside = run(servers[0], *flags), run(servers[1], *flags, "--inside")
@@ -96,7 +105,7 @@ def memory_of(pid):
 def test_a_detached_loop_is_in_the_sandbox_and_the_key_is_not(run, collect, model, client, daemon):
     opened, held = gate()
     server = model(bash("ps -eo args", text=f"An echo of {KEY}."), held(answer("done")), kind=NeverStreams)
-    started = run(server, "--inside", "--detach", "--query", f"Never say {KEY}", "--profile", "offline")
+    started = run(server, "--inside", "--detach", "--query", f"Never say {KEY}")
     assert (started.code, started.metadata["stop_reason"]) == (0, "running"), started
     assert f"sbx-agent collect output/{started.folder.name}" in started.stdout
     wait_until(lambda: len(server.requests) == 2)
@@ -125,7 +134,7 @@ def test_a_run_outlives_the_daemon(sbx_agent, model, start_daemon, scratch, stop
     daemon = start_daemon()
     opened, held = gate()
     server = model(bash("echo 1 >count; sleep 600"), held(bash("cp count output/answer.txt")), SUBMIT)
-    process = sbx_agent.start(*run_arguments(server, "--inside"), daemon=daemon)
+    process = sbx_agent.start(*offline(server, "--inside"), daemon=daemon)
     wait_until(lambda: server.requests)
     [listed] = daemon.connect().call("list")["sandboxes"]
     wait_until(lambda: "count" in str(daemon.connect().call("list_folder", sandbox=listed["name"], path="/testbed")))
@@ -188,7 +197,7 @@ def test_rules_approvals_and_the_audit_log_apply_inside(run, collect, model, sta
 @pytest.mark.parametrize("how", ["ctrl-c", "collect --stop"])
 def test_a_stopped_run_leaves_everything(sbx_agent, collect, model, client, scratch, how):
     server = model(bash("echo kept >output/answer.txt; echo so far; touch started; sleep 600"))
-    process = sbx_agent.start(*run_arguments(server, "--inside", "--detach", how != "ctrl-c"))
+    process = sbx_agent.start(*offline(server, "--inside", "--detach", how != "ctrl-c"))
     wait_until(lambda: server.requests)
     [listed] = client.call("list")["sandboxes"]
     wait_until(lambda: "started" in str(client.call("list_folder", sandbox=listed["name"], path="/testbed")))
