@@ -13,8 +13,8 @@ from inspect_ai.util._sandbox.self_check import *  # noqa: F403
 
 from sbx_client.inspect_ai import SbxConfig, SbxSandboxEnvironment
 
+# The same two that Inspect's own runner expects of its Docker provider as root.
 NEED_MODES_TO_BIND = {
-    "test_read_file_not_allowed",
     "test_write_text_file_without_permissions",
     "test_write_binary_file_without_permissions",
 }
@@ -23,7 +23,7 @@ NEED_MODES_TO_BIND = {
 @pytest.fixture(params=[None, "nobody"], ids=["root", "nobody"])
 async def sandbox_env(request, daemon):
     if not request.param and request.node.originalname in NEED_MODES_TO_BIND:
-        request.applymarker(pytest.mark.xfail(reason="root may read and write any file", strict=True))
+        request.applymarker(pytest.mark.xfail(reason="root may write any file", strict=True))
     config = SbxConfig(image="minimal", socket=str(daemon.socket), user=request.param)
     environments = await SbxSandboxEnvironment.sample_init("check", config, {})
     yield environments["default"]

@@ -4,6 +4,7 @@
 import contextlib
 import errno
 import os
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, overload
@@ -150,6 +151,9 @@ class SbxSandboxEnvironment(SandboxEnvironment):
         limit = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
         with _as_unavailable():
             data = await self.sandbox._run(read_file(self.sandbox, file, user or self._config.user, limit + 1))
+            # Inspect's Docker provider holds even root to a file's mode here.
+            if not (user or self._config.user) and not (await self.sandbox.stat(file, follow=True)).mode & stat.S_IRUSR:
+                raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), file)
         if len(data) > limit:
             raise OutputLimitExceededError(SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR, None)
         return data.decode() if text else data
