@@ -197,7 +197,7 @@ static int prepare(struct import *import, struct fields request, struct error *e
                 FORMAT(import->paths[i], "%s/%zu", import->draft, i);
         FIELDS_FOREACH(known, request, "known", FIELD_BYTES)
                 if (import->known_count < LIMIT_IMAGE_LAYERS)
-                        FORMAT(import->paths[import->known_count++], "%s", known.data);
+                        format_into(import->paths[import->known_count++], PATH_MAX, "%s", known.data);
 
         /* A little input can keep a child busy for long, and it notices a cancel only when it reads. */
         alarm(fields_number(request, "limit_s", 0));
