@@ -25,6 +25,9 @@ static int load_filter(const char *const *calls)
 
         /* No new code: libc would otherwise load character-set and NSS modules from the untrusted files. */
         int r = seccomp_rule_add(context, SCMP_ACT_ALLOW, SCMP_SYS(mmap), 1, SCMP_A2(SCMP_CMP_MASKED_EQ, PROT_EXEC, 0));
+        /* AddressSanitizer asks for it before _exit(). */
+        if (r == 0)
+                r = seccomp_rule_add(context, SCMP_ACT_ALLOW, SCMP_SYS(sigaltstack), 0);
         for (; r == 0 && *calls; calls++)
                 r = seccomp_rule_add(context, SCMP_ACT_ALLOW, seccomp_syscall_resolve_name(*calls), 0);
         if (r == 0)
