@@ -138,8 +138,11 @@ static int make_layout(struct workspace *workspace, const struct task *task, str
         const struct layout *layout = &task->layout;
         AUTO_BUFFER struct buffer command = { 0 };
 
-        if (strcmp(layout->working_dir, DEFAULT_WORKING_DIR) == 0 &&
-            strcmp(layout->input_dir, DEFAULT_INPUT_DIR) == 0 && strcmp(layout->output_dir, DEFAULT_OUTPUT_DIR) == 0)
+        /* Writing a file makes its folders, at a fraction of the cost of a process. */
+        bool input_dir_comes = strcmp(layout->input_dir, DEFAULT_INPUT_DIR) == 0 ||
+                               (!task->host_input_dir && cJSON_IsString(json_last(task->input_files)));
+        if (strcmp(layout->working_dir, DEFAULT_WORKING_DIR) == 0 && input_dir_comes &&
+            strcmp(layout->output_dir, DEFAULT_OUTPUT_DIR) == 0)
                 return 0;
         buffer_append_text(&command, "mkdir -p --");
         append_shell_word(&command, layout->working_dir);
