@@ -7,10 +7,10 @@ import signal
 import stat
 import subprocess
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from sbx_client.evaluation.cluster.spread import station_sizes
 from support import Client, wait_until
 from support.daemon import PrivateDaemon
 from support.evaluation import answering, in_sandbox, number_in
@@ -132,7 +132,7 @@ def test_forks_and_snapshots_stay_on_their_node_and_outlive_their_parent(cluster
         with RemoteSandbox("minimal", slots=2, node=NODES["second"]) as parent:
             parent.bash("echo kept >file")
             children = parent.fork(2) + [RemoteSandbox(snapshot=parent.snapshot(temporary=True).snapshot)]
-            parent.snapshot("saved")
+            children.append(RemoteSandbox(snapshot=parent.snapshot("saved").name))
         free_slots(2)
         with RemoteSandbox.attach(children[0].id) as attached:
             assert attached.bash("cat file").stdout == "kept\\n"
@@ -233,7 +233,9 @@ def test_inputs_prompts_and_hidden_tests_travel_and_the_key_is_kept_nowhere(on_r
         (scratch / f"task/{name}/link").symlink_to("/etc/passwd")
     rows = [{"id": n, "question": f"Do number {n}.", "input_dir": "shared" if n else "own"} for n in range(4)]
     on_ray.write("task/rows.jsonl", rows)
-    meet = meeting(4)
+    meet, second = meeting(4), cluster.nodes["second"].daemon
+    for name in images(second):
+        second.connect().call("image_remove", name=name)
 
     def work(request):
         if not in_sandbox(request):
@@ -249,6 +251,7 @@ def test_inputs_prompts_and_hidden_tests_travel_and_the_key_is_kept_nowhere(on_r
     (used,) = report["sandboxes"]
     assert (used["image"], used["image_digest"]) == ("minimal", images(cluster.nodes["first"].daemon)["minimal"])
 
+    assert list(images(second).values()) == [client.call("image_export", name="minimal")["content_digest"]]
     arm = "run/task_LLMinSandbox"
     assert len({line["node"] for line in on_ray.lines(f"{arm}/episodes.jsonl")}) == 2
     assert on_ray.json(f"{arm}/episodes/0/trajectory.json")["metadata"]["host_input_dir"] == str(scratch / "task/own")
@@ -336,9 +339,22 @@ def test_every_task_is_scored_once_though_a_node_stops(on_ray, serve, cluster):
     assert "will be done again" in on_ray.last.stderr
 
 
-@pytest.mark.parametrize(
-    ("workers", "capacities", "sizes"),
-    [(40, [64, 256], [16, 16, 8]), (8, [64, 64], [4, 4]), (12, [12, 18], [6, 6]), (2, [7, 64], [1, 1]), (1, [8], [1])],
-)
-def test_stations_hold_all_workers_and_fill_any_node(workers, capacities, sizes):
-    assert station_sizes(workers, capacities) == sizes
+def test_calls_fail_when_the_node_stops_and_new_sandboxes_go_elsewhere(cluster, scratch, daemon):
+    program = """
+        sandbox = RemoteSandbox("minimal", node=NODES["second"])
+        with pytest.raises(sbx_client.Unavailable):
+            sandbox.bash("echo; sleep 600", on_output=lambda _: pathlib.Path("running").touch())
+        with pytest.raises(sbx_client.Unavailable, match=f"node {sandbox.node[:8]}") as raised:
+            sandbox.bash("true")
+        assert raised.value.retry
+        sandbox.close()
+        while NODES["second"] in sbx_client.ray._cluster.capacities():
+            time.sleep(0.2)
+        with RemoteSandbox("minimal") as another:
+            assert another.node == NODES["first"]
+        """
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(cluster.python, program, scratch, daemon.socket)
+        wait_until(lambda: (scratch / "running").exists() or running.done(), "the command", timeout=100)
+        cluster.nodes["second"].kill()
+        running.result()

@@ -114,7 +114,8 @@ class _RemoteSandbox(_Sandbox):
     def _call(self, method: str, /, **params: object) -> Steps[Json]:
         result = yield from super()._call(method, **params)
         if method == "snapshot":
-            _snapshot_links[result["snapshot"]] = self._link
+            for key in filter(None, (result["snapshot"], result["name"])):
+                _snapshot_links[key] = self._link
         return result
 
     def _fork(self, count: int) -> Steps[list[Self]]:

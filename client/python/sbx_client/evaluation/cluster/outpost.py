@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import json
 import os
 import threading
 from collections.abc import Callable, Collection
@@ -120,7 +121,7 @@ class Outpost:
             environment={},
         )
         environment = _environment(job, self._cluster.settings["llm_name"])
-        line: Json = self._link.ask("run", part, fingerprint(part), there, environment)
+        line: Json = json.loads(self._link.ask("run", part, fingerprint(part), there, environment))
         if line.get("id") != name or not isinstance(line.get("stop_reason"), str):
             raise Unfit("it gave the result of another problem")
         self._download(episode_folder(there, name), draft)

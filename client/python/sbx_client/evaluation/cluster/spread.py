@@ -129,14 +129,21 @@ class _Spread:
             failures = 0
             for thread in [_start(self._guard, self._keep_slot, link, outpost) for _ in range(size)]:
                 thread.join()
+            self._drop(link)
         raise EvalError(f"Ray cannot start a process for episodes: {reason}")
+
+    def _drop(self, link: Link) -> bool:
+        """Returns whether it was still in use."""
+        with self._changed:
+            if in_use := link in self._links:
+                self._links.remove(link)
+                link.release()
+            return in_use
 
     def _give_up(self, link: Link, error: SbxError) -> None:
         with self._changed:
-            if link not in self._links:
+            if not self._drop(link):
                 return
-            self._links.remove(link)
-            link.release()
             if not isinstance(error, _cluster.HostLost | Restarted):
                 self._cluster.set_aside(link.node, str(error))
             elif link.node:
@@ -146,8 +153,11 @@ class _Spread:
     def _take(self, link: Link) -> Json | None:
         """An empty queue is not the end, since another slot may put its row back."""
         with self._changed:
-            self._changed.wait_for(lambda: self._queue or link not in self._links)
-            return self._queue.popleft() if link in self._links else None
+            while link in self._links and link.node not in self._cluster.unfit:
+                if self._queue:
+                    return self._queue.popleft()
+                self._changed.wait()
+            return None
 
     def _keep_slot(self, link: Link, outpost: Outpost) -> None:
         while row := self._take(link):

@@ -6,6 +6,7 @@ its folder and verdict, or not at all.
 
 import asyncio
 import dataclasses
+import json
 import socket
 import subprocess
 import tempfile
@@ -112,10 +113,10 @@ class Station(Host):
     async def remove(self, folders: list[Path]) -> None:
         await self._in_thread(lambda: remove_folders(folders, self._scratch))
 
-    async def run(self, job: Job, sent: str, folder: Path, environment: dict[str, str]) -> Json:
-        """Returns the one row's result. The key is not in the job, since Ray may write a large argument to disk."""
+    async def run(self, job: Job, sent: str, folder: Path, environment: dict[str, str]) -> str:
+        """Returns the one row's line. The key is not in the job, since Ray may write a large argument to disk."""
 
-        def work() -> Json:
+        def work() -> str:
             if fingerprint(job) != sent:
                 raise EvalError("a problem or its prompts changed on their way")
             # Without a settings file of ours, the node's own would fill in what this run left unsaid.
@@ -126,7 +127,7 @@ class Station(Host):
             if failed and self._daemon_pid() != self._pid:
                 raise Restarted("its daemon was restarted")
             place.mkdir(parents=True, exist_ok=True)
-            return line
+            return json.dumps(line)  # a model can nest its arguments deeper than pickle goes
 
         return await self._in_thread(work)
 
