@@ -1,5 +1,6 @@
 """The driver's side of one Station: it sends what an episode needs, has it run, and fetches its folder."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -75,7 +76,9 @@ class Outpost:
         try:
             ours = trees.write(Path(folder), lambda data: self._link.ask("send", channel, data))
         except (OSError, LimitExceeded) as error:
-            self._link.ask("close", channel)
+            with contextlib.suppress(Unfit):
+                self._link.ask("end_transfer", channel)
+            self._link.ask("remove", [there])
             raise UnreadableInput(f"cannot send {folder}: {error}") from None
         self._compare(channel, ours, folder)
         return str(there)
