@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+import os
 import tarfile
 import tempfile
 
@@ -19,6 +20,8 @@ from sbx_client.ray import _cluster, _images
 from support.model_server import KEY, SUBMIT, bash
 
 pytest_plugins = ["support.agent_fixtures"]
+
+MEMBER = 61234
 
 
 class NoisyLink:
@@ -127,6 +130,20 @@ def test_an_image_is_known_by_its_digest_and_a_damaged_copy_is_removed(start_dae
     assert digests() == {"small": own}
     name = _images.deliver(original, link)
     assert digests() == {"small": own, name: original.content_digest()}
+
+
+def test_a_member_sends_an_image_of_their_own_and_the_copy_is_theirs(start_daemon):
+    here, there = (start_daemon(own_images=True) for _ in range(2))
+    os.setegid(here.socket.stat().st_gid)
+    os.seteuid(MEMBER)
+    try:
+        import_small(here, b"private")
+        name = _images.deliver(_images.on_this_machine("small", str(here.socket)), NoisyLink(there))
+    finally:
+        os.seteuid(0)
+        os.setegid(0)
+    listed = there.connect().call("image_list", all=True)["images"]
+    assert [(image["name"], image["owner"]) for image in listed] == [(name, MEMBER)]
 
 
 @pytest.mark.parametrize(
