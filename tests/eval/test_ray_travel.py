@@ -1,7 +1,9 @@
 """What goes between machines is checked. Both ends are in this process, where bytes can be damaged on their way."""
 
+import asyncio
 import dataclasses
 import io
+import json
 import os
 import tarfile
 import tempfile
@@ -17,6 +19,7 @@ from sbx_client.evaluation.cluster.spread import station_sizes
 from sbx_client.evaluation.cluster.station import Station, Unfit
 from sbx_client.evaluation.runner import Job
 from sbx_client.ray import _cluster, _images
+from sbx_client.ray._host import Host
 from support.model_server import KEY, SUBMIT, bash
 
 pytest_plugins = ["support.agent_fixtures"]
@@ -97,6 +100,18 @@ def test_a_folder_from_a_node_cannot_reach_outside(scratch):
     with pytest.raises(sbx_client.InvalidParams, match="malformed"):
         trees.read(scratch / "back", iter(pieces).__next__)
     assert list(scratch.rglob("*")) == [scratch / "back"]
+
+
+def test_a_host_sends_on_a_connection_while_it_waits_to_receive(daemon):
+    async def exchange():
+        host = Host(str(daemon.socket))
+        channel = await host.connect()
+        request = b'{"jsonrpc": "2.0", "id": 1, "method": "info"}\n'
+        (reply, _, _), _ = await asyncio.gather(host.receive(channel), host.send(channel, request))
+        await host.close(channel)
+        return json.loads(reply)
+
+    assert asyncio.run(exchange())["result"]["pid"] == daemon.pid
 
 
 def import_small(daemon, text):

@@ -1,4 +1,4 @@
-"""What both ends of a link do with a Unix socket, which may carry other sockets."""
+"""What both ends of a link do with a Unix socket, which may carry other sockets. Nothing here blocks."""
 
 import array
 import contextlib
@@ -16,16 +16,15 @@ def receive(sock: socket.socket) -> Steps[tuple[bytes, list[socket.socket]]]:
     """No bytes mean the end."""
     while True:
         try:
-            data, ancillary, _, _ = sock.recvmsg(PIECE_BYTES, _RIGHTS_BYTES, socket.MSG_CMSG_CLOEXEC)
+            data, ancillary, _, _ = sock.recvmsg(
+                PIECE_BYTES, _RIGHTS_BYTES, socket.MSG_CMSG_CLOEXEC | socket.MSG_DONTWAIT
+            )
         except BlockingIOError:
             yield Wait((sock,))
         except ConnectionError:
             return b"", []
         else:
-            carried = [socket.socket(fileno=fd) for _, _, rights in ancillary for fd in array.array("i", rights)]
-            for each in carried:
-                each.setblocking(False)
-            return data, carried
+            return data, [socket.socket(fileno=fd) for _, _, rights in ancillary for fd in array.array("i", rights)]
 
 
 def send(sock: socket.socket, data: bytes, carried: Sequence[socket.socket] = ()) -> Steps[bool]:
@@ -35,7 +34,7 @@ def send(sock: socket.socket, data: bytes, carried: Sequence[socket.socket] = ()
     rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, fds)] if fds else []
     while rest:
         try:
-            rest, rights = rest[sock.sendmsg([rest], rights, socket.MSG_NOSIGNAL) :], []
+            rest, rights = rest[sock.sendmsg([rest], rights, socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT) :], []
         except BlockingIOError:
             yield Wait(writable=(sock,))
         except ConnectionError:
@@ -56,9 +55,7 @@ def ending(sock: socket.socket) -> int:
 
 
 def pair() -> tuple[socket.socket, socket.socket]:
-    """Only the first does not block."""
     ours, theirs = socket.socketpair()
-    ours.setblocking(False)
     for sock in (ours, theirs):
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, PIECE_BYTES)
     return ours, theirs
