@@ -73,7 +73,10 @@ static int copy_extended(int from_fd, int to_fd, uid_t first_id, int64_t *bytes)
                 const struct kept_attribute *kept = find_kept(name);
                 if (!kept)
                         continue;
-                ssize_t size = fgetxattr(from_fd, name, value, sizeof(value));
+                /* Linux 6.1 maps an ACL's ids only if the buffer holds a whole number of entries. */
+                ssize_t size = fgetxattr(from_fd, name, NULL, 0);
+                if (size > 0)
+                        size = fgetxattr(from_fd, name, value, MIN((size_t)size, sizeof(value)));
                 if (size < 0)
                         return -errno;
                 if (kept->shift)

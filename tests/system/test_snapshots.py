@@ -1,6 +1,7 @@
 """Snapshots: what they hold, whom they answer to, and what becomes of their layers."""
 
 import json
+import ctypes
 import os
 import signal
 import struct
@@ -99,7 +100,10 @@ def test_acls_and_capabilities_follow_the_new_ids(client, storage):
 
     root, other_id = root_of(start_from(client, take(source)))
     assert other_id != first_id
-    assert os.getxattr(root / "file", "system.posix_acl_access") == acl(other_id)
+    # Linux 6.1 maps the ids only for a buffer of whole entries, which os.getxattr's is not.
+    found = ctypes.create_string_buffer(len(acl(0)))
+    ctypes.CDLL(None).getxattr(bytes(root / "file"), b"system.posix_acl_access", found, len(found))
+    assert found.raw == acl(other_id)
     assert os.getxattr(root / "file", "security.capability") == capability(other_id)
     assert storage != "disk" or os.getxattr(root / "file", "user.note") == b"\0kept"
 
