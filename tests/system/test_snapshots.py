@@ -1,7 +1,7 @@
 """Snapshots: what they hold, whom they answer to, and what becomes of their layers."""
 
-import json
 import ctypes
+import json
 import os
 import signal
 import struct
