@@ -80,6 +80,12 @@ def test_no_passage_is_in_both_sets_however_it_is_spelled_or_shared(prepare, see
     assert len(train) + len(test) + prepare.counts["shares_a_test_passage"] == 300
 
 
+def test_another_spelling_of_a_held_out_context_is_held_out_with_it(prepare):
+    spellings = ["Åsby mill", "A\u030asby\u00a0mill", "**Åsby**\tmill"]
+    train, test = prepare(fact(number, context=text) for number, text in enumerate(spellings))
+    assert (len(train), len(test), len(texts(test))) == (0, 3, 2)
+
+
 def test_a_section_that_two_long_contexts_share_is_in_one_set(prepare):
     shared = "# Shared\n" + "Both have this. " * 20
     rows = [fact(number, context=f"# Own\n{f'Only {number} has this. ' * 9}\n\n{shared}") for number in range(2)]

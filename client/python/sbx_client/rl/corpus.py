@@ -4,6 +4,7 @@ import hashlib
 import json
 import random
 import sqlite3
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import asdict
 
@@ -49,7 +50,7 @@ class Corpus:
         return self._db.execute("INSERT OR IGNORE INTO questions VALUES (NULL, ?, ?, ?)", values).rowcount > 0
 
     def divide(self, test_fraction: float) -> None:
-        """Holds contexts out in a seeded order. One that shares a passage with those is in neither set."""
+        """Holds contexts out in a seeded order. One that shares only some passages with those is in neither set."""
         (count,) = self._db.execute("SELECT count(*) FROM contexts").fetchone()
         held = round(count * test_fraction)
         if 0 < test_fraction < 1 and count > 1:
@@ -57,6 +58,8 @@ class Corpus:
         self._db.execute("INSERT INTO splits SELECT id, 'test' FROM contexts ORDER BY digest LIMIT ?", (held,))
         self._db.executescript("""
             INSERT OR IGNORE INTO held_out SELECT digest FROM passages JOIN splits USING (context);
+            INSERT OR IGNORE INTO splits SELECT id, 'test' FROM contexts
+                WHERE NOT EXISTS (SELECT 1 FROM passages WHERE context = contexts.id AND digest NOT IN held_out);
             INSERT OR IGNORE INTO splits SELECT id, 'train' FROM contexts
                 WHERE NOT EXISTS (SELECT 1 FROM passages JOIN held_out USING (digest) WHERE context = contexts.id);
         """)
@@ -99,7 +102,8 @@ class Corpus:
 
     def _add_context(self, documents: list[Document]) -> int:
         # Texts that differ in punctuation alone may have different answers, so they are two contexts, but one passage.
-        digest = self._digest(json.dumps(sorted((each.title, each.text) for each in documents)))
+        texts = [[unicodedata.normalize("NFKC", text) for text in (each.title, each.text)] for each in documents]
+        digest = self._digest(json.dumps(sorted(texts)))
         if known := self._db.execute("SELECT id FROM contexts WHERE digest = ?", (digest,)).fetchone():
             return int(known[0])
         files = [sections(document, self._section_size) for document in documents]
@@ -109,8 +113,8 @@ class Corpus:
         passages = [document.text for document in documents]
         for document, parts in zip(documents, files, strict=True):
             if len(parts) > 1:
-                texts = (part.removeprefix(document.title) for part in parts)
-                passages += [text for text in texts if len(text) >= SHARED_SECTION_CHARACTERS]
+                bodies = (part.removeprefix(document.title) for part in parts)
+                passages += [text for text in bodies if len(text) >= SHARED_SECTION_CHARACTERS]
         rows = ((context, self._digest(normal(text))) for text in passages)
         self._db.executemany("INSERT OR IGNORE INTO passages VALUES (?, ?)", rows)
         return context
