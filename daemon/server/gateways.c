@@ -48,7 +48,7 @@ int gateways_read_secret(const cJSON *gateway, struct buffer *secret, struct err
                 buffer_truncate(&text, text.size - 1);
 
         const char *line = utf8_skip_bom(buffer_text(&text));
-        if (!network_is_secret(line) || strlen(text.data) != text.size)
+        if (!network_is_secret(line) || strlen(buffer_text(&text)) != text.size)
                 return error_set(err, ERR_INVALID_PARAMS, "%s, the secret of gateway '%s', must be one line of ASCII",
                                  path, gateway->string);
         buffer_append_text(secret, line);
