@@ -35,9 +35,14 @@ static void follower_free(struct follower *follower)
         close_many(follower->streams, SBX_STREAM_COUNT);
 }
 
+static bool is_asked_to_stop(const struct follower *follower)
+{
+        return follower->report.episode->options->stop || (interrupted() && follower->stops_loop);
+}
+
 static int stop_if_asked(struct follower *follower, struct error *err)
 {
-        bool is_asked = follower->report.episode->options->stop || (interrupted() && follower->stops_loop);
+        bool is_asked = is_asked_to_stop(follower);
 
         if (is_asked && follower->give_up_usec == 0) {
                 follower->give_up_usec = now_usec() + AGENT_STOP_S * USEC_PER_SEC;
@@ -199,6 +204,9 @@ int collect_run(struct episode *episode, struct error *err)
                 return r;
         }
         if (r < 0) {
+                /* The loop may well be at work, and nobody has asked to end it. */
+                episode->is_incomplete |=
+                        !is_asked_to_stop(&follower) && err->kind != ERR_SANDBOX_ENDED && err->kind != ERR_NOT_FOUND;
                 episode->error = *err;
                 episode_fail(episode);
         } else {

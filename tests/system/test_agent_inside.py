@@ -210,6 +210,21 @@ def test_a_stopped_run_leaves_everything(sbx_agent, collect, model, client, scra
     assert client.call("list")["sandboxes"] == []
 
 
+def test_a_run_that_cannot_be_followed_goes_on(run, collect, model, client):
+    opened, held = gate()
+    started = run(model(held(answer("done"))), "--inside", "--detach")
+    box = Sandbox(client, started.metadata["sandbox"])
+    box.run("chmod -x /var/lib/sbx-agent/program/loader")
+    done = collect()
+    assert done.code == 1, done
+    assert "the sandbox stays" in done.stderr
+
+    box.run("chmod +x /var/lib/sbx-agent/program/loader")
+    opened.set()
+    done = collect()
+    assert (done.code, done.answer) == (0, "done"), done
+
+
 def test_a_bad_key_stops_the_run_at_once(run, model):
     server = model(SUBMIT)
     done = run(server, "--inside", "--api_key", "sk-a-wrong-key-0123456789")
