@@ -41,10 +41,10 @@ static void set_stalled(struct sandbox *sandbox, bool stalled)
 
         if (TAKE_VALUE(sandbox->stalled, stalled) == stalled)
                 return;
-        /* A copier may need it frozen, and it is thawed when that job ends. */
+        /* A copier at work may need it frozen, and it is thawed when that job ends. A waiting job may never run. */
         if (stalled)
                 cgroup_begin_freeze(&cgroup);
-        else if (!capture || !capture->job_pending)
+        else if (!capture || !capture->job_pending || capture->job.crew)
                 sandbox_thaw(sandbox);
 }
 

@@ -10,11 +10,13 @@ from pathlib import Path
 
 import pytest
 
-from support import RpcError, Sandbox, refused, wait_until
+from support import RpcError, Sandbox, leaks, refused, wait_until
+from support.host import read_if_present
 
 pytest_plugins = ["support.small_disk"]
 
 MIB = 1 << 20
+COPIERS = 4
 PROFILES = {"whole": {"preallocate": True, "limits": {"disk_bytes": 32 * MIB}}}
 # Past every cache between the sandbox and the host's disk.
 READ_BACK = "sync -f big && dd if=big iflag=direct bs=1M status=none | cksum"
@@ -30,6 +32,10 @@ def fill(disk, leaving=0):
 
 def state_of(sandbox):
     return sandbox.call("inspect")["state"]
+
+
+def freezer_of(sandbox):
+    return Path(sandbox.call("inspect")["cgroup"]) / "cgroup.freeze"
 
 
 def image_of(daemon, sandbox):
@@ -121,7 +127,7 @@ def test_a_writer_is_stalled_before_the_host_is_full_and_loses_nothing(start_sma
     assert in_memory.run("echo fine") == "fine\n"
     (big,) = writer.call("diff")["changes"]
     assert big["size"] < 56 * MIB
-    assert (Path(writer.call("inspect")["cgroup"]) / "cgroup.freeze").read_text() == "1\n"
+    assert freezer_of(writer).read_text() == "1\n"
 
     filler.unlink()
     digest = client.wait(call)["stdout"]
@@ -145,7 +151,44 @@ def test_a_stall_outlasts_a_resume_and_the_daemon_and_answers_a_cancelled_call(s
     daemon.start()
     sandbox = Sandbox(daemon.connect(), "work")
     sandbox.call("resume")
-    assert (Path(sandbox.call("inspect")["cgroup"]) / "cgroup.freeze").read_text() == "1\n"
+    assert freezer_of(sandbox).read_text() == "1\n"
     filler.unlink()
     wait_until(lambda: state_of(sandbox) == "running", "the thaw")
     assert sandbox.run("echo again") == "again\n"
+
+
+@contextlib.contextmanager
+def all_copiers_busy(daemon):
+    def copiers():
+        return [pid for pid in leaks.helpers(daemon.pid) if read_if_present(f"/proc/{pid}/comm") == "sbx-copy\n"]
+
+    client = daemon.connect()
+    # A pause waits for the init, which cannot answer.
+    for sandbox in [client.create(storage="memory") for _ in range(COPIERS)]:
+        freezer_of(sandbox).write_text("1")
+        sandbox.start("pause")
+    wait_until(lambda: len(copiers()) == COPIERS, "the copiers")
+    busy = copiers()
+    for pid in busy:
+        os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        for pid in busy:
+            os.kill(pid, signal.SIGKILL)
+
+
+def test_a_stall_ends_for_a_sandbox_whose_diff_never_gets_its_turn(start_small_daemon, small_disk):
+    daemon = start_small_daemon(64 * MIB)
+    sandbox = daemon.connect().create()
+    with all_copiers_busy(daemon):
+        filler = fill(small_disk, leaving=32 * MIB)
+        wait_until(lambda: state_of(sandbox) == "stalled", "the stall")
+        call = sandbox.start("diff")
+        assert state_of(sandbox) == "stalled"
+        filler.unlink()
+        wait_until(lambda: state_of(sandbox) == "running", "the stall's end")
+        sandbox.client.call("cancel", call=call)
+        with refused("cancelled"):
+            sandbox.client.wait(call)
+        assert freezer_of(sandbox).read_text() == "0\n"
