@@ -214,8 +214,8 @@ static void watch_clock(struct timer *timer)
         struct sandbox *sandbox = CONTAINER_OF(timer, struct sandbox, timer);
         const struct allowance *limits = &sandbox->blueprint.limits;
         int64_t age = (int64_t)((now_seconds() - sandbox->created) * USEC_PER_SEC);
-        int64_t idle =
-                LIST_EMPTY(&sandbox->tasks) && sandbox->approval_count == 0 ? now_usec() - sandbox->last_active : 0;
+        bool is_idle = LIST_EMPTY(&sandbox->tasks) && sandbox->approval_count == 0 && !sandbox->stalled;
+        int64_t idle = is_idle ? now_usec() - sandbox->last_active : 0;
         int64_t to_live = limits->lifetime_usec > 0 ? limits->lifetime_usec - age : INT64_MAX;
         int64_t to_idle = limits->idle_usec > 0 ? limits->idle_usec - idle : INT64_MAX;
 

@@ -192,3 +192,15 @@ def test_a_stall_ends_for_a_sandbox_whose_diff_never_gets_its_turn(start_small_d
         with refused("cancelled"):
             sandbox.client.wait(call)
         assert freezer_of(sandbox).read_text() == "0\n"
+
+
+def test_time_in_a_stall_is_not_idle(start_small_daemon, small_disk):
+    client = start_small_daemon(64 * MIB).connect()
+    sandbox = client.create(limits={"idle_s": 2})
+    filler = fill(small_disk, leaving=32 * MIB)
+    wait_until(lambda: state_of(sandbox) != "running", "the stall")
+    witness = client.create(storage="memory", limits={"idle_s": 2})
+    wait_until(lambda: state_of(witness) == "ended", "the idle limit")
+    assert state_of(sandbox) == "stalled"
+    filler.unlink()
+    wait_until(lambda: state_of(sandbox) == "ended", "the idle limit after the stall")
