@@ -241,11 +241,12 @@ static int resume(struct episode *episode, cJSON *saved, struct error *err)
 
         AUTO_JSON cJSON *found = sbx_call(workspace->sbx, "inspect", sbx_params(workspace->sandbox), err);
         enum stop stop = stop_from_name(json_text(episode->metadata, "stop_reason", ""));
-        if (found) {
+        bool has_ended = strcmp(json_text(found, "state", ""), "ended") == 0;
+        if (found && (!has_ended || stop == STOP_RUNNING)) {
                 cJSON_DeleteItemFromObjectCaseSensitive(episode->metadata, "error");
                 return collect_run(episode, err);
         }
-        if (err->kind != ERR_NOT_FOUND || stop == STOP_RUNNING) {
+        if (!found && (err->kind != ERR_NOT_FOUND || stop == STOP_RUNNING)) {
                 error_prefix(err, "cannot find the run's sandbox");
                 return -ENOENT;
         }

@@ -225,6 +225,15 @@ def test_a_run_that_cannot_be_followed_goes_on(run, collect, model, client):
     assert (done.code, done.answer) == (0, "done"), done
 
 
+def test_collecting_again_keeps_the_result_once_a_kept_sandbox_has_ended(run, collect, model, client):
+    started = run(model(answer("42")), "--inside", "--keep")
+    cgroup = Path(client.call("inspect", sandbox=started.metadata["sandbox"])["cgroup"])
+    (cgroup / "cgroup.kill").write_text("1")
+    wait_until(lambda: not client.call("list")["sandboxes"])
+    done = collect()
+    assert (done.code, done.trajectory) == (0, started.trajectory), done
+
+
 def test_a_bad_key_stops_the_run_at_once(run, model):
     server = model(SUBMIT)
     done = run(server, "--inside", "--api_key", "sk-a-wrong-key-0123456789")
