@@ -64,6 +64,7 @@
 #define LIMIT_CHANNEL_CALL_BYTES (4 * MIB)
 #define LIMIT_CHANNEL_VALUES 64 /* arguments of a call, and items of a list */
 #define LIMIT_CHANNEL_CALLS_PER_S 1000
+#define LIMIT_CHANNEL_BYTES_PER_S (8 * MIB)
 #define LIMIT_CHANNEL_BACKLOG 4
 
 /* Secrets, rules and the audit log */

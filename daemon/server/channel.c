@@ -22,8 +22,9 @@ struct channel {
         struct watch listener;
         struct timer retry;
         struct connection *peer;
-        int64_t second; /* in which `calls` were made */
+        int64_t second; /* in which `calls` were made, of `bytes` in all */
         int calls;
+        size_t bytes;
 };
 
 static void on_retry(struct timer *timer)
@@ -121,11 +122,17 @@ void channel_forget(struct connection *connection)
         timer_start(&channel->retry, USEC_PER_SEC / LIMIT_CHANNEL_CALLS_PER_S, on_retry);
 }
 
-static bool is_too_fast(struct channel *channel)
+/* Bytes count too, since a frame is read and hashed for the audit log in the loop, however long it is. */
+static bool is_too_fast(struct channel *channel, const struct frame *frame)
 {
         int64_t second = now_usec() / USEC_PER_SEC;
-        channel->calls = TAKE_VALUE(channel->second, second) == second ? channel->calls + 1 : 1;
-        return channel->calls > LIMIT_CHANNEL_CALLS_PER_S;
+        if (TAKE_VALUE(channel->second, second) != second) {
+                channel->calls = 0;
+                channel->bytes = 0;
+        }
+        channel->calls++;
+        channel->bytes += frame->fields.size;
+        return channel->calls > LIMIT_CHANNEL_CALLS_PER_S || channel->bytes > LIMIT_CHANNEL_BYTES_PER_S;
 }
 
 static void start_call(struct connection *connection, const struct frame *frame)
@@ -160,7 +167,7 @@ bool channel_serve(struct connection *connection)
         int r = frame_peek(&port->in, LIMIT_CHANNEL_CALL_BYTES, &frame);
         if (r == 0 && (port->in.size == 0 || user_check_room(connection->user, 0, &ignored) == 0))
                 return false;
-        if (r <= 0 || !connection->channel || is_too_fast(connection->channel))
+        if (r <= 0 || !connection->channel || is_too_fast(connection->channel, &frame))
                 return hang_up(port);
 
         if (frame.header.type == CHANNEL_CALL && !running)

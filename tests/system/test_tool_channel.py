@@ -5,7 +5,7 @@ import json
 import pytest
 
 PRELUDE = r"""
-import json, random, socket, struct
+import json, random, socket, struct, time
 
 def field(name, data, kind=2):
     return struct.pack("=IHH", len(data), kind, len(name)) + name.encode() + b"\0" + data + b"\0"
@@ -60,6 +60,12 @@ def test_anything_but_one_call_at_a_time_ends_the_connection(box):
     wrong = f"{request}, frame(b'', 99), frame(b'', size=2**22 + 1), 2 * call('bash', command='sleep 60')"
     assert inside(box, f"[send(data) for data in ({wrong})]") == [None] * 4
     assert box.run("echo still") == "still\n"
+
+
+def test_long_calls_are_served_at_a_bounded_rate(box):
+    served = "sum(send(data) is not None for data in 20 * [call('nonesuch', text='x' * 3 * 2**20)])"
+    start, count, end = inside(box, f"[time.monotonic(), {served}, time.monotonic()]")
+    assert 2 <= count <= 2 * (int(end) - int(start) + 1)
 
 
 def test_every_damaged_call_is_answered(box):
