@@ -214,7 +214,8 @@ int collect_run(struct episode *episode, struct error *err)
         }
         if (episode->stop == STOP_SUBMITTED)
                 fetch_submission(episode);
-        fetch_exchanges(episode);
+        if (json_flag(episode->metadata, "save_responses", false))
+                fetch_exchanges(episode);
         episode->workspace.kept = json_flag(episode->metadata, "keep", false);
         int code = run_end(episode, err);
         if (!episode->workspace.kept)

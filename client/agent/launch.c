@@ -178,6 +178,7 @@ static int start(struct launch *launch, struct episode *episode, const cJSON *pr
 {
         cJSON_AddTrueToObject(episode->metadata, "inside");
         cJSON_AddBoolToObject(episode->metadata, "keep", episode->options->keep);
+        cJSON_AddBoolToObject(episode->metadata, "save_responses", episode->options->save_responses);
         json_set_text(episode->metadata, "sandbox", episode->workspace.sandbox);
         if (!episode_save(episode)) {
                 *err = episode->error;

@@ -255,7 +255,9 @@ def test_a_forged_trajectory_says_nothing_for_the_host(run, collect, model, clie
     metadata = {"stop_reason": "submitted", "answer": "forged", "image": "other", "sandbox": "other", "turns": "x"}
     forged = {"steps": [step, 7], "metadata": metadata | {"setup": "x"}, "pictures": [{"data": '"><script>'}]}
     box.write("/var/lib/sbx-agent/trajectory.json", json.dumps(forged | {"problem_statement": "other"}))
+    box.write("/var/lib/sbx-agent/request_001.json", "{}")
     done = collect()
+    assert not (done.folder / "request_001.json").exists()
     assert (done.metadata, done.trajectory["problem_statement"]) == (started.metadata, "Do the task."), done
     assert "\x1b" not in done.stdout
     assert "<script" not in (done.folder / "report.html").read_text()
