@@ -2,6 +2,7 @@ executable(
   'sbx-bench',
   files('benchmark/bulk.c', 'benchmark/latency.c', 'benchmark/load.c', 'benchmark/main.c', 'benchmark/steps.c'),
   files('benchmark/compile.c', 'benchmark/episodes.c', 'benchmark/proxy.c', 'benchmark/snapshots.c'),
+  files('benchmark/resets.c'),
   dependencies: libsbx,
 )
 

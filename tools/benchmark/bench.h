@@ -62,6 +62,8 @@ extern const struct measure bubblewrap_rate, sustained_rate, bubblewrap_idle, id
 extern const struct measure compile_outside, compile_inside;
 /* episodes.c */
 extern const struct measure bubblewrap_episodes, eval_episodes;
+/* resets.c */
+extern const struct measure many_bubblewraps, rl_resets;
 /* bulk.c */
 extern const struct measure plain_copy, copy_in, copy_out, plain_pipe, stream_out;
 /* proxy.c */

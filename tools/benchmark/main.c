@@ -26,6 +26,7 @@ static const struct row {
         { &python_call, &bash_call, .shows_difference = true },
         { &sustained_rate, &bubblewrap_rate },
         { &eval_episodes, &bubblewrap_episodes },
+        { &rl_resets, &many_bubblewraps },
         { &idle_memory, &bubblewrap_idle },
         { &idle_disk, &bubblewrap_idle },
         { &copy_in, &plain_copy },
