@@ -4,13 +4,14 @@
 #include <sys/socket.h>
 
 #include "base/clock.h"
+#include "server/closer.h"
 #include "server/streams.h"
 
 static void on_done(void *context, struct fields result, const struct error *failure)
 {
         struct stream_job *job = context;
         timer_stop(&job->call->timer);
-        close_and_reset(&job->stream_fd);
+        closer_take_socket(TAKE_FD(job->stream_fd));
         close_and_reset(&job->idle_fd);
         job->call->cancel = NULL;
         job->done(job, result, job->stopped ? &job->reason : failure);
@@ -60,11 +61,15 @@ int stream_job_start(struct stream_job *job, struct crew *crew, enum guest_chann
 
         job->idle_fd = -1;
         int fd = call_reserve(call, 3 * DESCRIPTOR_COST, err) < 0 ? -EDQUOT : open_socket(job, channel, err);
+        if (fd >= 0 && (job->stream_fd = fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0) {
+                error_format_errno(err, errno, "copy the helper's socket");
+                closer_take_socket(TAKE_FD(fd));
+                close_and_reset(&job->idle_fd);
+        }
         if (fd < 0) {
                 buffer_free(&job->job.fields);
                 return fd;
         }
-        job->stream_fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
         job->job.fds[job->job.fd_count++] = fd;
         job->job.user = call->user;
         job->job.done = on_done;

@@ -50,6 +50,19 @@ def test_a_descriptor_whose_close_blocks_delays_nobody(start_daemon, lingering, 
     assert [private.info()["pid"] for _ in range(5)] == [private.pid] * 5
 
 
+def test_a_descriptor_left_in_an_imports_stream_delays_nobody(start_daemon, lingering):
+    private = start_daemon("--pool", "0", own_images=True)
+    member = private.connect(MEMBER)
+    first, queued = (member.start("image_import", name="app", stream="descriptors") for _ in range(2))
+    with member.streams(first)["stdin"]:
+        with member.streams(queued)["stdin"] as stream, lingering() as sock:
+            socket.send_fds(stream, [b" "], [sock.fileno()])
+        for call in [queued, first]:
+            member.call("cancel", call=call)
+            with refused("cancelled"):
+                member.wait(call)
+
+
 def test_a_request_is_charged_for_its_values_as_well_as_its_bytes(start_daemon):
     private = start_daemon("--pool", "0", config={"per_user": {"buffered_bytes": 1 << 20}})
     sandbox = private.connect(MEMBER).create()
