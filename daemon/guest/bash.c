@@ -381,11 +381,11 @@ struct shell *bash_main_shell(void)
         return owner ? &owner->shell : NULL;
 }
 
-void bash_start_main(void)
+void bash_add_main(bool start)
 {
         struct error ignored;
         struct named_shell *owner = find_or_add_shell(MAIN_SHELL, &ignored);
-        if (owner)
+        if (owner && start)
                 shell_start(&owner->shell, &ignored);
 }
 

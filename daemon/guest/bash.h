@@ -4,8 +4,8 @@
 #include "guest/control.h"
 #include "guest/shell.h"
 
-/* Starts the shell `main` ahead of its first call. A failure is left for that call to report. */
-void bash_start_main(void);
+/* Adds the shell `main`, and may start it ahead of its first call. A failure is left for that call to report. */
+void bash_add_main(bool start);
 
 /* To be called when sbx-init's environment has changed. */
 void bash_update_environment(void);

@@ -84,6 +84,13 @@ static void serve(struct request *request)
                 request_fail(request, &err);
 }
 
+static bool has_argument(char **argv, const char *wanted)
+{
+        while (*argv && strcmp(*argv, wanted) != 0)
+                argv++;
+        return *argv;
+}
+
 int main(int argc, char **argv)
 {
         if (getpid() != 1) {
@@ -100,8 +107,8 @@ int main(int argc, char **argv)
 
         spawn_init();
         prepare_image();
-        bash_start_main();
-        if (control_start(argc > 1 && strcmp(argv[1], GUEST_NAMED) == 0, bash_is_settled, serve) < 0)
+        bash_add_main(!has_argument(argv, GUEST_IDLE));
+        if (control_start(has_argument(argv, GUEST_NAMED), bash_is_settled, serve) < 0)
                 return EXIT_FAILURE;
         loop_run();
 }

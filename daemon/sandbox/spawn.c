@@ -122,7 +122,13 @@ static int enter_root(struct build *build, struct error *err)
 
 static int start_init(struct build *build, struct error *err)
 {
-        const char *arguments[] = { "sbx-init", build->spec->record ? GUEST_NAMED : NULL, NULL };
+        const char *arguments[] = { "sbx-init", NULL, NULL, NULL };
+        size_t count = 1;
+        if (build->spec->record)
+                arguments[count++] = GUEST_NAMED;
+        if (build->spec->idle)
+                arguments[count++] = GUEST_IDLE;
+
         int null_fd = open("/dev/null", O_RDWR | O_CLOEXEC);
         if (null_fd < 0)
                 return -errno;

@@ -17,6 +17,7 @@ void spec_write(const struct sandbox_spec *spec, struct buffer *out)
         frame_put_text(out, "record", spec->record);
         frame_put_number(out, "revive", spec->revive);
         frame_put_number(out, "provisional", spec->provisional);
+        frame_put_number(out, "idle", spec->idle);
         for (size_t i = 0; i < spec->folder_count; i++) {
                 size_t mark = frame_begin_record(out, "folders");
                 frame_put_text(out, "target", spec->folders[i].target);
@@ -46,6 +47,7 @@ int spec_read(struct sandbox_spec *spec, struct fields fields, struct error *err
                 .record = fields_text(fields, "record", NULL),
                 .revive = fields_number(fields, "revive", 0),
                 .provisional = fields_number(fields, "provisional", 0),
+                .idle = fields_number(fields, "idle", 0),
         };
         stack_read(&spec->stack, fields);
         memcpy(&spec->limits, limits.data, limits.size);

@@ -28,6 +28,7 @@ struct sandbox_spec {
         const char *record; /* the contents of a named sandbox's record, else NULL */
         bool revive;        /* its folder and files exist already */
         bool provisional;   /* its record does not count until sbxd renames it */
+        bool idle;          /* see GUEST_IDLE */
         struct host_folder folders[LIMIT_MOUNTS];
         size_t folder_count;
 };

@@ -426,6 +426,8 @@ int sandbox_start(struct sandbox *sandbox, const struct sandbox_spec *spec, int 
         whole.limits = blueprint->limits;
         whole.filter = profile->filter.data;
         whole.filter_size = profile->filter.size;
+        /* The owner may have chosen what the image's shell is. This also keeps a review's copy still. */
+        whole.idle = !profile_is_open_to(profile, TOOL_BASH);
         spec_write(&whole, &sandbox->job.fields);
 
         open_control(sandbox, ends[0]);

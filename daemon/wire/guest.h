@@ -38,6 +38,7 @@ enum {
 };
 
 #define GUEST_NAMED "--named"
+#define GUEST_IDLE "--idle" /* an argument too: run nothing of the image until a call asks for it */
 #define GUEST_SCRATCH "/dev/.sbx"
 #define GUEST_HOSTNAME "sbx"
 #define GUEST_WORKDIR "/testbed"

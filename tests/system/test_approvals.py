@@ -3,10 +3,12 @@
 import hashlib
 import json
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from support import Sandbox, refused, wait_until
+from support.host import read_if_present
 
 ANN, BOSS, BEN = 4001, 4002, 4003
 
@@ -209,6 +211,23 @@ def test_the_copy_that_was_reviewed_is_what_is_delivered(gated, sbxctl, scratch)
     assert (result["answer"], [file["path"] for file in result["files"]]) == ("42", ["answer.txt", "report"])
     assert result["files"][1]["sha256"] == hashlib.sha256(b"reviewed\n").hexdigest()
     assert sandbox.read("output/report") == b"reviewed\n"
+
+
+def test_an_images_shell_runs_only_for_a_call_that_is_allowed_and_never_in_a_reviewed_copy(start_daemon):
+    daemon = start_daemon("--pool", "0", profiles=PROFILES | {"narrow": {"users": ["*"], "tools": ["editor"]}})
+    client = daemon.connect(ANN)
+    client.create(profile="sealed")
+    client.create(profile="narrow")
+    sandbox = client.create(profile="reviewed")
+    call, _ = asked(sandbox, "submit")
+
+    def programs():
+        lists = Path(sandbox.call("inspect")["cgroup"]).parent.rglob("cgroup.procs")
+        return [read_if_present(f"/proc/{pid}/comm") for each in lists for pid in each.read_text().split()]
+
+    wait_until(lambda: programs() == ["sbx-init\n"] * 4, "only sbx-init to be left", timeout=5)
+    assert sandbox.run("echo $PWD") == "/testbed\n" and programs().count("bash\n") == 1
+    client.call("cancel", call=call)
 
 
 def test_a_denied_or_abandoned_review_delivers_nothing(gated, sbxctl):
