@@ -76,35 +76,54 @@ static int charge(struct unpacker *unpacker, int64_t bytes, struct error *err)
         if (unpacker->charged_bytes < unpacker->checked_bytes)
                 return 0;
         unpacker->checked_bytes = unpacker->charged_bytes + CHECK_EVERY_BYTES;
-        if (statfs("/", &disk) < 0 || (int64_t)(disk.f_bavail * disk.f_bsize) >= unpack->reserve_bytes)
+        if (statfs("/", &disk) < 0 || (int64_t)(disk.f_bavail * disk.f_bsize) - bytes >= unpack->reserve_bytes)
                 return 0;
         return error_set(err, ERR_UNAVAILABLE,
                          "the image would leave the host's disk less than its reserve of %" PRId64 " MiB free",
                          unpack->reserve_bytes / MIB);
 }
 
-/* Besides itself, an entry brings the folders that it lacks, and a hard link brings its file up from a lower layer. */
-static int64_t cost_of(const struct unpacker *unpacker, struct archive_entry *entry, const char *path)
+/* Besides itself, an entry brings its attributes and the folders that it lacks. */
+static int64_t cost_of(struct archive_entry *entry, const char *path)
 {
-        const char *target = archive_entry_hardlink(entry);
         AUTO_FREE char *folder = strdup(path);
-        int64_t bytes = LAYER_ENTRY_BYTES * (1 + (int64_t)(archive_entry_xattr_count(entry) > 0));
+        int64_t bytes = LAYER_ENTRY_BYTES * (1 + (int64_t)(archive_entry_xattr_reset(entry) > 0));
         struct stat status;
+        const char *name;
+        const void *value;
+        size_t size;
 
+        while (archive_entry_xattr_next(entry, &name, &value, &size) == ARCHIVE_OK)
+                bytes += (int64_t)(strlen(name) + size);
         for (char *slash; folder && (slash = strrchr(folder, '/')); bytes += LAYER_ENTRY_BYTES) {
                 *slash = '\0';
                 if (!folder[0] || lstat(folder, &status) == 0)
                         break;
         }
-        if (target && unpacker->unpack->is_layer && !changes_include(&unpacker->changes, target) &&
-            lstat(target, &status) == 0 && status.st_nlink == 1)
-                bytes += status.st_blocks * S_BLKSIZE;
         return bytes;
+}
+
+/* A hard link brings its file up from a lower layer, and does so again for each name that the file has there. */
+static int charge_link(struct unpacker *unpacker, const char *path, const char *target, struct error *err)
+{
+        struct stat status;
+        if (!target || !unpacker->unpack->is_layer)
+                return 0;
+        if (lstat(target, &status) < 0)
+                return error_set(err, ERR_INVALID_PARAMS, "cannot unpack %.200s: it is a link to %.200s: %s", path,
+                                 target, strerror(errno));
+        return changes_have_file(&unpacker->changes, &status) ? 0 : charge(unpacker, status.st_blocks * S_BLKSIZE, err);
+}
+
+/* Data on either side of a hole takes whole blocks. */
+static int64_t slack_between(int64_t end, int64_t offset)
+{
+        return offset == end ? 0 : (-end & (LAYER_ENTRY_BYTES - 1)) + (offset & (LAYER_ENTRY_BYTES - 1));
 }
 
 static int copy_contents(struct unpacker *unpacker, const char *path, struct error *err)
 {
-        for (;;) {
+        for (int64_t end = 0;;) {
                 const void *data;
                 size_t size;
                 la_int64_t offset;
@@ -119,10 +138,11 @@ static int copy_contents(struct unpacker *unpacker, const char *path, struct err
                                          (int)(LIMIT_IMAGE_BYTES / GIB));
                 if (unpacker->unpack->only_check)
                         continue;
-                if (charge(unpacker, (int64_t)size, err) < 0)
+                if (charge(unpacker, (int64_t)size + slack_between(end, offset), err) < 0)
                         return -EDQUOT;
                 if (archive_write_data_block(unpacker->writer, data, size, offset) != ARCHIVE_OK)
                         return refuse(unpacker->writer, path, err);
+                end = offset + (int64_t)size;
         }
 }
 
@@ -151,11 +171,13 @@ static int unpack_entry(struct unpacker *unpacker, struct archive_entry *entry, 
                 return copy_contents(unpacker, path, err);
         if (make_harmless(entry) < 0)
                 return error_errno(err, ENOMEM, "unpack %s", path);
-        if (charge(unpacker, cost_of(unpacker, entry, path), err) < 0 ||
+        if (charge(unpacker, cost_of(entry, path), err) < 0 ||
+            charge_link(unpacker, path, archive_entry_hardlink(entry), err) < 0 ||
             check_write(unpacker, archive_write_header(unpacker->writer, entry), path, err) < 0 ||
-            copy_contents(unpacker, path, err) < 0)
+            copy_contents(unpacker, path, err) < 0 ||
+            check_write(unpacker, archive_write_finish_entry(unpacker->writer), path, err) < 0)
                 return -EINVAL;
-        return check_write(unpacker, archive_write_finish_entry(unpacker->writer), path, err);
+        return unpacker->unpack->is_layer && type != AE_IFDIR ? changes_add_file(&unpacker->changes, path, err) : 0;
 }
 
 static int unpack_entries(struct unpacker *unpacker, struct error *err)

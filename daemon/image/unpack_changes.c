@@ -43,10 +43,32 @@ static bool has(const struct changes *changes, const char *path)
         return tfind(path, &changes->names, compare_names);
 }
 
-bool changes_include(const struct changes *changes, const char *name)
+struct file_id {
+        uint64_t device, inode;
+};
+
+static int compare_files(const void *left, const void *right)
 {
-        char path[PATH_MAX];
-        return normalize(name, path) == 0 && has(changes, path);
+        return memcmp(left, right, sizeof(struct file_id));
+}
+
+bool changes_have_file(const struct changes *changes, const struct stat *status)
+{
+        return tfind(&(struct file_id){ status->st_dev, status->st_ino }, &changes->files, compare_files);
+}
+
+int changes_add_file(struct changes *changes, const char *name, struct error *err)
+{
+        struct stat status;
+        if (lstat(name, &status) < 0 || status.st_blocks == 0 || changes_have_file(changes, &status))
+                return 0;
+        AUTO_FREE struct file_id *id = malloc(sizeof(*id));
+        if (id)
+                *id = (struct file_id){ status.st_dev, status.st_ino };
+        if (!id || !tsearch(id, &changes->files, compare_files))
+                return error_errno(err, ENOMEM, "unpack %.500s", name);
+        id = NULL;
+        return 0;
 }
 
 /* Cuts `path` on the way. */

@@ -1,11 +1,12 @@
 """Members' own images: who sees them, what they cost, and what they cannot get round."""
 
 import json
+import tarfile
 
 import pytest
 
 from support import User, refused, wait_until
-from support.layers import Layout, digest_of, entry, hard_link, send_layers, stored_layers, tar
+from support.layers import Layout, digest_of, entry, hard_link, send_layers, stored_layers, symlink, tar
 
 ANN, BOB, ROOT = 4301, 4302, User(0, 0)
 MIB = 1 << 20
@@ -114,6 +115,28 @@ def test_layers_count_once_until_their_last_user_has_gone_and_shared_ones_never(
     assert used(ann) == cost
     ann.call("destroy", sandbox="keeper")
     wait_until(lambda: used(ann) == 0 and len(stored_layers(host)) == 1, "the refund")
+
+
+def test_an_import_is_stopped_before_it_writes_more_than_the_quota(host):
+    names = [f"name-{i}" for i in range(6)]
+    shared = tar(entry("file", b"x" * MIB), *(hard_link(name, "file") for name in names), entry("big", b"x" * 4 * MIB))
+    send_layers(host.connect(ROOT), "base", [shared])
+    extents = ",".join(f"{i * 8192},1" for i in range(1000))
+    holes = {"GNU.sparse.map": extents, "GNU.sparse.size": str(1000 * 8192)}
+    ann = host.connect(ANN)
+    for entries in [
+        [hard_link(f"copy-of-{name}", name) for name in names],
+        [entry("big", type=tarfile.CHRTYPE), hard_link("copy", "big")],
+        [entry("sparse", b"x" * 1000, pax_headers=holes)],
+        [entry(name, pax_headers={f"SCHILY.xattr.user.{i}": "x" * 60000 for i in range(12)}) for name in names],
+    ]:
+        with refused("limit_exceeded", "it needs more than"):
+            send_layers(ann, "app", [shared, tar(*entries)])
+    with refused("invalid_params", "cannot unpack new/copy"):
+        send_layers(ann, "app", [shared, tar(symlink("up", "new/.."), hard_link("new/copy", "up/big"))])
+
+    links = [hard_link(f"{name}-{target}", target) for name in names for target in ["own", "file"]]
+    send_layers(ann, "app", [shared, tar(entry("own", b"x" * MIB), *links)])
 
 
 def test_a_commit_is_private_and_counts_against_both_quotas(host):
