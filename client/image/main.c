@@ -41,7 +41,8 @@ static int open_source(const char *path, const char *temporary_folder, struct er
         bool enters = source.is_folder && geteuid() == 0;
         int r = enters ? or_errno(fchdir(source.fd)) : 0;
         if (r == 0)
-                r = confine(&(struct confinement){ kept, enters, calls + !source.is_folder, .keeps_root = !enters });
+                r = confine(&(struct confinement){ kept, enters, calls + !source.is_folder, .keeps_root = !enters,
+                                                   .memory_bytes = LIMIT_IMAGE_MEMORY_BYTES });
         return r < 0 ? error_errno(err, r, "confine the reader of images") : 0;
 }
 

@@ -90,7 +90,8 @@
 #define LIMIT_MANIFEST_BYTES (4 * MIB)
 #define LIMIT_IMAGE_SETTINGS_BYTES (256 * KIB)
 #define LIMIT_LAYER_NAME_BYTES (512 * MIB)
-#define LIMIT_IMAGE_TRANSFER_S 1800 /* of a member's import or export */
+#define LIMIT_IMAGE_MEMORY_BYTES (2 * GIB) /* of a process that packs or unpacks one */
+#define LIMIT_IMAGE_TRANSFER_S 1800        /* of a member's import or export */
 
 /* Snapshots */
 #define LIMIT_LAYERS 64 /* under one sandbox */

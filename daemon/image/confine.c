@@ -2,6 +2,7 @@
 
 #include <seccomp.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include "base/cleanup.h"
 
@@ -36,9 +37,24 @@ static int load_filter(const char *const *calls)
         return r;
 }
 
+static int limit_memory(int64_t bytes)
+{
+#ifdef __SANITIZE_ADDRESS__
+        bytes = 0; /* its shadow memory would count */
+#endif
+        struct rlimit limit;
+        if (getrlimit(RLIMIT_DATA, &limit) < 0)
+                return -errno;
+        if (bytes == 0 || limit.rlim_cur <= (rlim_t)bytes)
+                return 0;
+        return or_errno(setrlimit(RLIMIT_DATA, &(struct rlimit){ bytes, bytes }));
+}
+
 int confine(const struct confinement *confinement)
 {
         int r = confinement->keeps_root ? 0 : or_errno(chroot("."));
+        if (r == 0)
+                r = limit_memory(confinement->memory_bytes);
         if (r == 0)
                 r = drop_capabilities(confinement);
         return r < 0 ? r : load_filter(confinement->calls);

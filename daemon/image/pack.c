@@ -236,7 +236,8 @@ int pack_tree(struct pack *pack, struct error *err)
             archive_write_open(packer.writer, &packer, NULL, write_block, NULL) != ARCHIVE_OK)
                 return refuse(&packer, packer.writer);
 
-        int r = confine(&(struct confinement){ kept, ARRAY_SIZE(kept), calls });
+        int r = confine(
+                &(struct confinement){ kept, ARRAY_SIZE(kept), calls, .memory_bytes = LIMIT_IMAGE_MEMORY_BYTES });
         if (r < 0)
                 return error_errno(err, r, "confine the packer");
         /* Without its end marker, a tar that has failed cannot pass for a whole one. */

@@ -149,7 +149,8 @@ static int copy_contents(struct unpacker *unpacker, const char *path, struct err
 /* Other warnings are about attributes that the host's file system does not keep. */
 static int check_write(const struct unpacker *unpacker, int status, const char *what, struct error *err)
 {
-        bool is_full = status == ARCHIVE_WARN && archive_errno(unpacker->writer) == ENOSPC;
+        int code = archive_errno(unpacker->writer);
+        bool is_full = status == ARCHIVE_WARN && (code == ENOSPC || code == ENOMEM);
         return status < ARCHIVE_WARN || is_full ? refuse(unpacker->writer, what, err) : 0;
 }
 

@@ -15,6 +15,7 @@ static const char *const calls[] = {
 
 int unpack_confine(struct error *err)
 {
-        int r = confine(&(struct confinement){ kept, ARRAY_SIZE(kept), calls });
+        int r = confine(
+                &(struct confinement){ kept, ARRAY_SIZE(kept), calls, .memory_bytes = LIMIT_IMAGE_MEMORY_BYTES });
         return r < 0 ? error_errno(err, r, "confine the unpacker") : 0;
 }

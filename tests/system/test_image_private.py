@@ -1,7 +1,9 @@
 """Members' own images: who sees them, what they cost, and what they cannot get round."""
 
 import json
+import lzma
 import tarfile
+import zlib
 
 import pytest
 
@@ -137,6 +139,18 @@ def test_an_import_is_stopped_before_it_writes_more_than_the_quota(host):
 
     links = [hard_link(f"{name}-{target}", target) for name in names for target in ["own", "file"]]
     send_layers(ann, "app", [shared, tar(entry("own", b"x" * MIB), *links)])
+
+
+def test_an_archive_cannot_make_the_unpacker_take_any_memory(host, sanitized):
+    if sanitized:
+        pytest.skip("AddressSanitizer cannot run under a limit on memory")
+    data = bytearray(lzma.compress(layer("packed")))
+    ann = host.connect(ANN)
+    send_layers(ann, "app", [bytes(data)], diff_id=None)
+    data[16] = 40  # a dictionary of 4 GiB, in the first block's header
+    data[20:24] = zlib.crc32(data[12:20]).to_bytes(4, "little")
+    with refused("invalid_params", "memory"):
+        send_layers(ann, "app", [bytes(data)], diff_id=None)
 
 
 def test_a_commit_is_private_and_counts_against_both_quotas(host):
