@@ -1,4 +1,7 @@
 /* sbx-pack: does one JOB_PACK and ends, since it cannot leave its chroot. */
+#include <signal.h>
+#include <sys/prctl.h>
+
 #include "image/pack.h"
 #include "sandbox/namespaces.h"
 #include "sandbox/stack.h"
@@ -30,6 +33,8 @@ static int handle(const struct job_request *request, struct buffer *reply, struc
 
 int main(void)
 {
+        /* It works at a client's pace, and a new daemon could neither count it nor stop it. */
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
         closefrom(JOB_FD_END);
         /* Exit handlers would need system calls that are no longer allowed. */
         _exit(job_serve_one(handle) < 0 ? EXIT_FAILURE : EXIT_SUCCESS);

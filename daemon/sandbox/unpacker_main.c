@@ -235,6 +235,8 @@ static int handle(const struct job_request *request, struct buffer *reply, struc
 
 int main(void)
 {
+        /* It works at a client's pace, and a new daemon could neither count it nor stop it. */
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
         closefrom(JOB_FD_END);
         _exit(job_serve_one(handle) < 0 ? EXIT_FAILURE : EXIT_SUCCESS);
 }

@@ -2,6 +2,8 @@
 
 import json
 import lzma
+import select
+import signal
 import tarfile
 import zlib
 
@@ -151,6 +153,24 @@ def test_an_archive_cannot_make_the_unpacker_take_any_memory(host, sanitized):
     data[20:24] = zlib.crc32(data[12:20]).to_bytes(4, "little")
     with refused("invalid_params", "memory"):
         send_layers(ann, "app", [bytes(data)], diff_id=None)
+
+
+def test_a_stalled_import_or_export_ends_with_a_daemon_that_is_killed(host):
+    send_layers(host.connect(ROOT), "base", [layer("shared", 8 * MIB)])
+    ann = host.connect(ANN)
+    with (
+        ann.streams(ann.start("image_export", name="base", stream="descriptors"))["stdout"] as outgoing,
+        ann.streams(ann.start("image_import", name="app", stream="descriptors"))["stdin"] as incoming,
+    ):
+        outgoing.recv(1)
+        wait_until(lambda: list(host.state.glob("drafts/*/0")), "the draft")
+        host.stop(signal.SIGKILL)
+        for stream in [incoming, outgoing]:
+            poller = select.poll()
+            poller.register(stream, select.POLLHUP)
+            wait_until(lambda poller=poller: poller.poll(0), "the helper's end", timeout=5)
+    host.start()
+    assert len(stored_layers(host)) == 1
 
 
 def test_a_commit_is_private_and_counts_against_both_quotas(host):
