@@ -84,7 +84,7 @@ def test_a_snapshot_takes_no_file_out_from_under_its_profile(start_daemon, guard
     daemon = start_daemon("--pool", "0", profiles={"strict": {"users": ["*"], **guard}})
     client = daemon.connect(ANN)
     sandbox = client.create(profile="strict")
-    sandbox.run("echo kept >f")
+    sandbox.run("mkdir sub; cd sub; export NAME=f; echo kept >f")
     snapshot = sandbox.call("snapshot")["snapshot"]
 
     daemon.stop()
@@ -93,7 +93,7 @@ def test_a_snapshot_takes_no_file_out_from_under_its_profile(start_daemon, guard
     with refused("denied", "taken under profile 'strict'"):
         client.call("create", snapshot=snapshot)
     again = Sandbox(client, client.call("create", snapshot=snapshot, profile="strict")["sandbox"])
-    assert again.run("cat f") == "kept\n"
+    assert again.run("cat ./$NAME") == "kept\n"
     client.call("snapshot_remove", snapshot=snapshot)
 
 

@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import tarfile
 
 import pytest
@@ -9,6 +10,8 @@ import pytest
 import sbx_client
 from support import refused
 from support.layers import digest_of, entry, hard_link, send_layers, stored_layers, symlink, tar
+
+pytest_plugins = ["support.small_disk"]
 
 
 @pytest.fixture
@@ -90,6 +93,12 @@ def test_a_hard_link_reaches_a_lower_layer_and_leaves_it_alone(empty):
     sandbox = client.create("app")
     found = [sandbox.call("stat", path=path) for path in ["/d", "/d/twin"]]
     assert [(each["mode"], each["uid"]) for each in found] == [(0o711, 5), (0o4750, 7)]
+
+
+def test_a_link_that_would_copy_a_file_into_the_disks_reserve_is_refused(start_small_daemon, small_disk):
+    client = start_small_daemon(reserve_bytes=shutil.disk_usage(small_disk).free - (12 << 20)).connect()
+    with refused("unavailable", "layer 2: the image would leave"):
+        send_layers(client, "app", [tar(entry("big", b"x" * (8 << 20))), tar(hard_link("twin", "big"))])
 
 
 def test_an_image_may_have_more_layers_than_a_sandbox(empty):
