@@ -37,7 +37,8 @@
 /* The status goes first, so that the call's result is on its way while the exports are listed. */
 #define REPORT \
         "{ ((__sbx[2])) || { \\builtin printf '%d %s\\0' \"$__sbx\" \"${DIRSTACK-$PWD}\" >|`report && " \
-        "{ \\builtin declare -px; \\builtin declare -f; \\builtin printf '\\0'; } >|`variables; }; }"
+        "\\builtin declare -px >|`variables && \\builtin declare -f >|`variables && " \
+        "\\builtin printf '\\0' >|`variables; }; }"
 
 /* The command's file starts with a line that holds the status of the call before. The other lines are joined. */
 #define RECEIVE \

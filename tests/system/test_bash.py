@@ -372,7 +372,7 @@ def test_a_daemon_s_death_cancels_the_calls_in_flight_and_spares_the_jobs(start_
 
 def slow_listing(wait):
     """Holds the shell up between its status and its list of exports."""
-    return f"trap '[[ $BASH_COMMAND != *declare?-px ]] || {wait}' DEBUG"
+    return f"trap '[[ $BASH_COMMAND != *declare?-px* ]] || {wait}' DEBUG"
 
 
 def test_a_shell_killed_right_after_a_call_leaves_that_calls_exports(sandbox):

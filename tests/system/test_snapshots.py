@@ -108,6 +108,13 @@ def test_acls_and_capabilities_follow_the_new_ids(client, storage):
     assert storage != "disk" or os.getxattr(root / "file", "user.note") == b"\0kept"
 
 
+def test_what_a_debug_trap_prints_lets_no_secret_into_a_snapshot(client):
+    source = client.create(secrets={"TOKEN": "hunter2-hunter2"})
+    source.run("export kept=1; trap 'echo touch /ran' DEBUG")
+    copy = start_from(client, take(source))
+    assert copy.run("echo $kept ${TOKEN-unset}; ! test -e /ran") == "1 unset\n"
+
+
 def test_a_snapshot_holds_the_shell_but_no_process(client):
     source = client.create(env={"GIVEN": "first", "KEPT": "kept"})
     source.run(
