@@ -30,8 +30,12 @@ static void drop_first_attachment(struct port *port)
 static void drop_output(struct port *port)
 {
         buffer_free(&port->out);
-        while (!STAILQ_EMPTY(&port->attachments))
+        for (struct attachment *unsent; (unsent = STAILQ_FIRST(&port->attachments));) {
+                /* A stream's other end is with a peer already, who may have left anything in it. */
+                for (size_t i = 0; i < unsent->count; i++)
+                        closer_take_foreign(TAKE_FD(unsent->fds[i]));
                 drop_first_attachment(port);
+        }
 }
 
 /* The loop then reports a hang-up, and the owner takes its usual way out. */

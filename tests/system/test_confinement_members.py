@@ -50,6 +50,19 @@ def test_a_descriptor_whose_close_blocks_delays_nobody(start_daemon, lingering, 
     assert [private.info()["pid"] for _ in range(5)] == [private.pid] * 5
 
 
+def test_a_descriptor_left_in_a_stream_that_never_reached_its_sandbox_delays_nobody(start_daemon, lingering):
+    member = start_daemon("--pool", "0").connect(MEMBER)
+    sandbox = member.create()
+    with lingering() as sock:
+        # While the shell owes its exports, init reads nothing, and the long command fills its socket.
+        sandbox.run("trap '[[ $BASH_COMMAND != *declare?-px* ]] || sleep 600' DEBUG")
+        sandbox.start("bash", command="#" * (1 << 20))
+        stream = member.streams(sandbox.start("upload", path="file", stream="descriptors"))["stdin"]
+        socket.send_fds(stream, [b" "], [sock.fileno()])
+    with stream:
+        sandbox.destroy()
+
+
 def test_a_descriptor_left_in_an_imports_stream_delays_nobody(start_daemon, lingering):
     private = start_daemon("--pool", "0", own_images=True)
     member = private.connect(MEMBER)
