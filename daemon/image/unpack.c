@@ -53,9 +53,9 @@ static int make_harmless(struct archive_entry *entry)
                         archive_entry_xattr_add_entry(entry, name, value, size);
         archive_entry_free(original);
 
-        if (archive_entry_uid(entry) > LAST_ID)
+        if ((uint64_t)archive_entry_uid(entry) > LAST_ID)
                 archive_entry_set_uid(entry, NOBODY);
-        if (archive_entry_gid(entry) > LAST_ID)
+        if ((uint64_t)archive_entry_gid(entry) > LAST_ID)
                 archive_entry_set_gid(entry, NOBODY);
         return 0;
 }

@@ -12,8 +12,8 @@ enum {
 };
 
 /* What a record keeps of a result. */
-static const char *const outcome_keys[] = { "exit_code",  "signal", "timed_out", "cancelled",
-                                            "oom_killed", "ok",     "tool",      "size" };
+static const char *const outcome_keys[] = { "exit_code", "signal", "timed_out", "cancelled", "oom_killed",
+                                            "ok",        "tool",   "size",      "digest" };
 
 int audit_open(struct server *server, struct error *err)
 {

@@ -106,3 +106,18 @@ def test_a_stalled_import_can_be_cancelled_and_leaves_nothing(empty):
     with refused("cancelled"):
         client.wait(call)
     assert stored(empty) == []
+
+
+@pytest.mark.parametrize("owner", [-(2**31), -2, 65536, 2**32 + 70000])
+def test_no_file_of_an_image_is_stored_under_an_id_beyond_a_sandboxs(empty, owner):
+    data = io.BytesIO()
+    with tarfile.open(fileobj=data, mode="w", format=tarfile.GNU_FORMAT) as archive:
+        entry = tarfile.TarInfo("file")
+        entry.uid = entry.gid = owner
+        archive.addfile(entry)
+    client = empty.connect()
+    digest = import_bytes(client, "odd", data.getvalue())["digest"]
+
+    status = (empty.state / "layers" / digest.removeprefix("sha256:") / "file").stat()
+    assert max(status.st_uid, status.st_gid) <= 65535
+    assert client.call("audit", event="call")["records"][-1]["digest"] == digest
