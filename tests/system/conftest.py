@@ -28,8 +28,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 def pytest_collection_modifyitems(items):
     for item in items:
         if {"default_image", "build_image"} & set(item.fixturenames):
-            item.add_marker("heavy")
-        if item.get_closest_marker("heavy") or "sanitized" in item.fixturenames or item.path.name in LOOP_TESTS:
+            item.add_marker("large")
+        elif item.get_closest_marker("heavy") or "sanitized" in item.fixturenames or item.path.name in LOOP_TESTS:
             item.add_marker("plain")
 
 

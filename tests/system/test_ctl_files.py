@@ -208,7 +208,6 @@ def test_standalone_keeps_images_between_commands(standalone, scratch):
     assert sbxctl("image", "list", "-q", *flags, env=env).stdout == "tiny\n"
 
 
-@pytest.mark.heavy
 @pytest.mark.timeout(1200)
 def test_this_project_builds_and_passes_its_unit_tests_on_a_copy_on_write_mount(program, daemon, build_image, scratch):
     command = "meson setup build-inside -Doptimization=0 && meson test -C build-inside --timeout-multiplier 10"

@@ -41,7 +41,7 @@ def test_quickstart_runs_the_example_admits_its_user_and_undoes_itself(scratch, 
     earlier.stop()
     socket = scratch / "sbx.sock"
     place = ["--prefix", scratch / "prefix", "--socket", socket, "--state-dir", earlier.state, "--group", "nogroup"]
-    options = {"cwd": scratch, "env": clean_environment() | {"SUDO_USER": "nobody"}}
+    options = {"cwd": scratch, "env": clean_environment() | {"SUDO_USER": "nobody", "CFLAGS": "-O0 -g0"}}
 
     try:
         result = run_tool("quickstart", "--image", "minimal", *place, **options)
