@@ -15,8 +15,7 @@ struct habit {
 };
 
 static const struct habit command_habits[] = {
-        { " pull load import ", "build an image with 'sbxctl image build', or bring one in with 'docker export "
-                                "CONTAINER | sbxctl image import NAME -'" },
+        { " load import ", "bring an image in with 'sbxctl image import NAME PATH'" },
         { " start restart ", "a sandbox runs from 'sbxctl create' until 'sbxctl destroy'" },
         { " stop kill ", "end a sandbox with 'sbxctl destroy', or a background job with 'sbxctl job stop'" },
         { " attach ", "open a terminal in a sandbox with 'sbxctl shell SANDBOX'" },

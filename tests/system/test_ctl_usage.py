@@ -70,7 +70,7 @@ def test_the_daemons_man_page_has_each_of_its_flags(program, prefix):
     [
         ("lst", 2, "did you mean 'list'"),
         ("image bild", 2, "did you mean 'image build'"),
-        ("pull ubuntu", 2, "image import"),
+        ("load app.tar", 2, "image import"),
         ("stop x", 2, "sbxctl destroy"),
         ("list extra", 2, "unexpected argument 'extra'"),
         ("list --json=1", 2, "takes no value"),
@@ -97,7 +97,6 @@ def test_the_daemons_man_page_has_each_of_its_flags(program, prefix):
         ("run --images /x true", 125, "need --standalone"),
         ("shell work --memory 1G", 125, "describes a new sandbox"),
         ("image build absent", 1, "minimal"),
-        ("image import x .", 1, "that is a folder"),
         ("run true", 125, "no daemon is listening"),
         ("list", 1, "no daemon is listening"),
     ],

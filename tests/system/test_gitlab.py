@@ -117,8 +117,9 @@ def test_a_jobs_variables_cannot_name_another_jobs_sandbox(job, new_job, number)
 
 def test_neither_the_runners_environment_nor_the_script_leaks(job, client):
     job.env["RUNNER_TOKEN"] = "runners-own"
+    before = client.call("audit")["last"]
     assert "runners-own" not in job.run("export CI_JOB_TOKEN=jobs-own; env").stdout
-    records = client.call("audit", sandbox=job.sandbox)["records"]
+    records = client.call("audit", sandbox=job.sandbox, after=before)["records"]
     assert records and "jobs-own" not in json.dumps(records)
 
 
