@@ -17,7 +17,8 @@ static int sample_compile(struct bench *bench, const char *inside, double *value
         double start = seconds_now();
         int r = process_run(NULL,
                             inside ? COMMAND(bench->sbxctl, "run", "--socket", bench->pooled.socket, "--image", "build",
-                                             "--mount", mount, "--", "sh", "-c", script, "sh", "/src", "/tmp/build")
+                                             "--profile", "ci", "--mount", mount, "--", "sh", "-c", script, "sh",
+                                             "/src", "/tmp/build")
                                    : COMMAND("sh", "-c", script, "sh", bench->checkout, folder),
                             err);
         *value = seconds_now() - start;
