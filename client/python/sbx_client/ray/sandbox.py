@@ -16,6 +16,7 @@ from . import _cluster, _images
 from ._link import Link
 
 LEAST_WAIT_S = 30.0  # Ray has to start a process
+PLACEMENTS = 3
 
 _snapshot_links: weakref.WeakValueDictionary[str, Link] = weakref.WeakValueDictionary()
 
@@ -80,6 +81,15 @@ class _RemoteSandbox(_Sandbox):
             raise Unavailable(_cluster.NO_NODES)
         if wait_s is None and self._slots > (most := capacities[node] if node else max(capacities.values())):
             raise LimitExceeded(f"{self._slots} slots are wanted on one node, which can have at most {most}")
+        # Ray may choose a node that has just died.
+        for _ in range(0 if node else PLACEMENTS - 1):
+            try:
+                return (yield from self._take_slots(node, wait_s))
+            except _cluster.HostLost:
+                self._let_go()
+        yield from self._take_slots(node, wait_s)
+
+    def _take_slots(self, node: str | None, wait_s: float | None) -> Steps[None]:
         self._adopt(Link(self._daemon, self._slots, node))
         wait_s = None if wait_s is None else max(wait_s, LEAST_WAIT_S)
         try:
