@@ -109,7 +109,9 @@ int64_t sbx_send_fds(struct sbx *sbx, const char *method, cJSON *params, const i
                 return report_failure(sbx, err);
 
         /* The id comes first, so that the daemon can name it even if it refuses the rest. */
-        buffer_printf(&line, "{\"jsonrpc\":\"2.0\",\"id\":%" PRId64 ",\"method\":", sbx->last_call + 1);
+        buffer_append_text(&line, "{\"jsonrpc\":\"2.0\",\"id\":");
+        buffer_append_integer(&line, sbx->last_call + 1);
+        buffer_append_text(&line, ",\"method\":");
         json_print(&line, name);
         buffer_append_text(&line, ",\"params\":");
         json_print(&line, owned);

@@ -75,6 +75,18 @@ void buffer_append_text(struct buffer *buffer, const char *text)
         buffer_append(buffer, text, strlen(text));
 }
 
+void buffer_append_integer(struct buffer *buffer, int64_t value)
+{
+        char digits[24];
+        char *end = digits + sizeof(digits);
+        char *first = end;
+        for (uint64_t rest = value < 0 ? -(uint64_t)value : (uint64_t)value; rest > 0 || first == end; rest /= 10)
+                *--first = (char)('0' + rest % 10);
+        if (value < 0)
+                *--first = '-';
+        buffer_append(buffer, first, end - first);
+}
+
 void buffer_printf(struct buffer *buffer, const char *format, ...)
 {
         char *text;

@@ -144,9 +144,7 @@ cJSON *json_set(cJSON *object, const char *key, cJSON *value)
 
 cJSON *json_set_integer(cJSON *object, const char *key, int64_t value)
 {
-        /* From here on, cJSON would print an exponent. */
-        const int64_t plain_limit = INT64_C(1000000000000000);
-        if (value > -plain_limit && value < plain_limit)
+        if ((double)value > -JSON_PLAIN_INTEGER_LIMIT && (double)value < JSON_PLAIN_INTEGER_LIMIT)
                 return json_set(object, key, cJSON_CreateNumber((double)value));
 
         char digits[24];
@@ -156,7 +154,9 @@ cJSON *json_set_integer(cJSON *object, const char *key, int64_t value)
 
 cJSON *json_set_text(cJSON *object, const char *key, const char *text)
 {
-        return text ? json_set_bytes(object, key, text, strlen(text)) : json_set(object, key, cJSON_CreateNull());
+        if (text && !utf8_is_text(text, strlen(text)))
+                return json_set_bytes(object, key, text, strlen(text));
+        return json_set(object, key, text ? cJSON_CreateString(text) : cJSON_CreateNull());
 }
 
 cJSON *json_set_bytes(cJSON *object, const char *key, const char *data, size_t size)
@@ -170,13 +170,4 @@ cJSON *json_append_object(cJSON *array)
 {
         AUTO_JSON cJSON *object = cJSON_CreateObject();
         return cJSON_AddItemToArray(array, object) ? TAKE_PTR(object) : NULL;
-}
-
-void json_print(struct buffer *out, const cJSON *json)
-{
-        AUTO_FREE char *text = cJSON_PrintUnformatted(json);
-        if (text)
-                buffer_append_text(out, text);
-        else
-                out->failed = true;
 }

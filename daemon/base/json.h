@@ -7,6 +7,9 @@
 #include "base/buffer.h"
 #include "base/json_scan.h"
 
+/* From here on, a number is printed with an exponent. */
+#define JSON_PLAIN_INTEGER_LIMIT 1e15
+
 #define AUTO_JSON CLEANUP(cleanup_json)
 
 static inline void cleanup_json(cJSON **json)

@@ -5,7 +5,8 @@ base = declare_dependency(
   link_with: static_library(
     'base',
     base_libc_sources,
-    files('base64.c', 'install.c', 'json.c', 'json_scan.c', 'line_diff.c', 'log.c', 'schema.c', 'sha256.c'),
+    files('base64.c', 'install.c', 'line_diff.c', 'log.c', 'schema.c', 'sha256.c'),
+    files('json.c', 'json_print.c', 'json_scan.c'),
     include_directories: daemon_include,
     dependencies: [cjson, libcrypto],
   ),

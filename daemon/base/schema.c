@@ -6,9 +6,16 @@
 #include "base/io.h"
 #include "base/limit.h"
 
+/* Its path is spelt out only for a message. */
 struct place {
         const char *noun;
-        char path[256];
+        const struct place *parent; /* NULL at the top */
+        const char *key;            /* NULL for an item of an array */
+        size_t index;
+};
+
+struct path {
+        char text[256];
 };
 
 static int check_value(const struct schema *shape, const cJSON *value, const struct place *place, struct error *err);
@@ -27,31 +34,38 @@ const struct schema *schema_find(const struct schema *table, const char *key)
         return NULL;
 }
 
-static struct place place_of_member(const struct place *parent, const char *key)
+static struct path path_of(const struct place *place)
 {
-        struct place place = { .noun = parent->noun };
-        FORMAT(place.path, "%s%s%.100s", parent->path, parent->path[0] ? "." : "", key);
-        return place;
+        struct path path = { "" };
+        if (!place->parent)
+                return path;
+        struct path above = path_of(place->parent);
+        if (place->key)
+                FORMAT(path.text, "%s%s%.100s", above.text, above.text[0] ? "." : "", place->key);
+        else
+                FORMAT(path.text, "%s[%zu]", above.text, place->index);
+        return path;
 }
 
 static int must_be(const struct place *place, const char *what, struct error *err)
 {
-        if (!place->path[0])
+        if (!place->parent)
                 return error_set(err, ERR_INVALID_PARAMS, "expected %s", what);
-        return error_set(err, ERR_INVALID_PARAMS, "%s '%s' must be %s", place->noun, place->path, what);
+        return error_set(err, ERR_INVALID_PARAMS, "%s '%s' must be %s", place->noun, path_of(place).text, what);
 }
 
 static int check_count(const struct schema *shape, size_t count, const char *unit, const struct place *place,
                        struct error *err)
 {
         if (count == 0 && shape->min > 0)
-                return error_set(err, ERR_INVALID_PARAMS, "%s '%s' must not be empty", place->noun, place->path);
+                return error_set(err, ERR_INVALID_PARAMS, "%s '%s' must not be empty", place->noun,
+                                 path_of(place).text);
         if ((double)count < shape->min)
                 return error_set(err, ERR_INVALID_PARAMS, "%s '%s' must have at least %.0f %s", place->noun,
-                                 place->path, shape->min, unit);
+                                 path_of(place).text, shape->min, unit);
         if (shape->max > 0 && (double)count > shape->max)
-                return error_set(err, ERR_INVALID_PARAMS, "%s '%s' must have at most %.0f %s", place->noun, place->path,
-                                 shape->max, unit);
+                return error_set(err, ERR_INVALID_PARAMS, "%s '%s' must have at most %.0f %s", place->noun,
+                                 path_of(place).text, shape->max, unit);
         return 0;
 }
 
@@ -64,7 +78,7 @@ static int check_text(const struct schema *shape, const cJSON *value, const stru
                         err, ERR_INVALID_PARAMS,
                         "%s '%s' must be 1 to %d letters, digits or \"._-:\" and start with a letter or digit, "
                         "unlike '%.100s'",
-                        place->noun, place->path, LIMIT_NAME_BYTES, value->valuestring);
+                        place->noun, path_of(place).text, LIMIT_NAME_BYTES, value->valuestring);
         if (!shape->choices)
                 return check_count(shape, strlen(value->valuestring), "bytes", place, err);
 
@@ -100,7 +114,7 @@ static int refuse_unknown(const struct schema *table, const struct place *place,
         AUTO_BUFFER struct buffer known = { 0 };
         for (const struct schema *shape = table; shape->key; shape++)
                 buffer_printf(&known, "%s%s", shape == table ? "" : ", ", shape->key);
-        return error_set(err, ERR_INVALID_PARAMS, "unknown %s '%s'; known: %s", place->noun, place->path,
+        return error_set(err, ERR_INVALID_PARAMS, "unknown %s '%s'; known: %s", place->noun, path_of(place).text,
                          known.size > 0 ? known.data : "none");
 }
 
@@ -111,7 +125,7 @@ static int check_members(const struct schema *table, const cJSON *object, const 
 
         const cJSON *member;
         cJSON_ArrayForEach(member, object) {
-                struct place place = place_of_member(parent, member->string);
+                struct place place = { parent->noun, parent, member->string };
                 const struct schema *shape = schema_find(table, member->string);
                 if (!shape)
                         return refuse_unknown(table, &place, err);
@@ -121,8 +135,8 @@ static int check_members(const struct schema *table, const cJSON *object, const 
         for (const struct schema *shape = table; shape->key; shape++) {
                 if (!shape->required || json_get(object, shape->key))
                         continue;
-                struct place place = place_of_member(parent, shape->key);
-                return error_set(err, ERR_INVALID_PARAMS, "%s '%s' is required", place.noun, place.path);
+                struct place place = { parent->noun, parent, shape->key };
+                return error_set(err, ERR_INVALID_PARAMS, "%s '%s' is required", place.noun, path_of(&place).text);
         }
         return 0;
 }
@@ -136,11 +150,7 @@ static int check_items(const struct schema *shape, const cJSON *value, const str
         size_t count = 0;
         const cJSON *item;
         cJSON_ArrayForEach(item, value) {
-                struct place place = { .noun = parent->noun };
-                if (is_map)
-                        place = place_of_member(parent, item->string);
-                else
-                        FORMAT(place.path, "%s[%zu]", parent->path, count);
+                struct place place = { parent->noun, parent, is_map ? item->string : NULL, count };
                 if (check_value(shape->members, item, &place, err) < 0)
                         return -EINVAL;
                 count++;

@@ -39,10 +39,10 @@ static int check_writable(struct server *server, struct user *user, struct error
 
 static cJSON *subject_of(const struct sandbox *sandbox)
 {
-        char digest[sizeof(DIGEST_PREFIX) + DIGEST_SIZE];
+        char digest[sizeof(DIGEST_PREFIX) + DIGEST_SIZE] = DIGEST_PREFIX;
         cJSON *subject = cJSON_CreateObject();
 
-        FORMAT(digest, DIGEST_PREFIX "%s", sandbox->blueprint.digest);
+        memcpy(digest + strlen(DIGEST_PREFIX), sandbox->blueprint.digest, DIGEST_SIZE);
         json_set_text(subject, "sandbox", sandbox->id);
         if (sandbox->name[0])
                 json_set_text(subject, "name", sandbox->name);
@@ -69,7 +69,12 @@ static void write_record(struct server *server, struct user *user, const char *e
         struct audit_log *log = &server->audit.log;
         int64_t size_before = log->size + (int64_t)log->unwritten.size;
 
-        buffer_printf(&record, "{\"event\":\"%s\",\"uid\":%u}", event, user->uid);
+        buffer_reserve(&record, KIB);
+        buffer_append_text(&record, "{\"event\":\"");
+        buffer_append_text(&record, event);
+        buffer_append_text(&record, "\",\"uid\":");
+        buffer_append_integer(&record, user->uid);
+        buffer_append_text(&record, "}");
         append_members(&record, subject);
         append_members(&record, details);
         if (record.failed || !audit_log_append(log, record.data, record.size))

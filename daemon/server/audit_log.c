@@ -77,22 +77,42 @@ static int write_out(struct audit_log *log)
         return 0;
 }
 
+/* Without printf, whose code is cold when a call comes after a pause. */
+static void append_time(struct buffer *line)
+{
+        static time_t dated;
+        static char date[32];
+        struct timespec now;
+        struct tm parts;
+
+        clock_gettime(CLOCK_REALTIME, &now);
+        if (TAKE_VALUE(dated, now.tv_sec) != now.tv_sec || !date[0])
+                strftime(date, sizeof(date), "%FT%T", gmtime_r(&now.tv_sec, &parts));
+        buffer_append_text(line, date);
+        buffer_append_text(line, ".");
+        for (long unit = 100000000; unit >= 1000; unit /= 10)
+                buffer_append_integer(line, now.tv_nsec / unit % 10);
+        buffer_append_text(line, "Z");
+}
+
 bool audit_log_append(struct audit_log *log, const char *fields, size_t size)
 {
         AUTO_BUFFER struct buffer line = { 0 };
         struct audit_link link = { .seq = log->last.seq + 1 };
-        struct timespec now;
-        struct tm parts;
-        char date[32];
 
-        clock_gettime(CLOCK_REALTIME, &now);
-        strftime(date, sizeof(date), "%FT%T", gmtime_r(&now.tv_sec, &parts));
-        buffer_printf(&line, "%s" LINE_START "%" PRId64 ",\"time\":\"%s.%06ldZ\",", log->last.hash, link.seq, date,
-                      now.tv_nsec / 1000);
+        buffer_reserve(&line, size + 256);
+        buffer_append_text(&line, log->last.hash);
+        buffer_append_text(&line, LINE_START);
+        buffer_append_integer(&line, link.seq);
+        buffer_append_text(&line, ",\"time\":\"");
+        append_time(&line);
+        buffer_append_text(&line, "\",");
         buffer_append(&line, fields + 1, size - 2);
         sha256_hex(line.data, line.size, link.hash);
         buffer_consume(&line, strlen(log->last.hash));
-        buffer_printf(&line, HASH_START "%s\"}\n", link.hash);
+        buffer_append_text(&line, HASH_START);
+        buffer_append_text(&line, link.hash);
+        buffer_append_text(&line, "\"}\n");
         if (line.failed || log->unwritten.size > LIMIT_AUDIT_UNWRITTEN_BYTES ||
             !buffer_reserve(&log->unwritten, line.size)) {
                 log->unwritten.failed = false;

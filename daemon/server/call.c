@@ -25,7 +25,7 @@ void call_print_id(struct buffer *out, const cJSON *id)
 {
         /* cJSON would round a number of 16 digits. */
         if (cJSON_IsNumber(id) && id->valuedouble == (double)(int64_t)id->valuedouble)
-                buffer_printf(out, "%lld", (long long)id->valuedouble);
+                buffer_append_integer(out, (int64_t)id->valuedouble);
         else
                 json_print(out, id);
 }

@@ -44,7 +44,9 @@ static void write_reply(struct buffer *out, const cJSON *id, const char *key, cJ
                 call_print_id(out, id);
         else
                 buffer_append_text(out, "null");
-        buffer_printf(out, ",\"%s\":", key);
+        buffer_append_text(out, ",\"");
+        buffer_append_text(out, key);
+        buffer_append_text(out, "\":");
         json_print(out, value);
         buffer_append_text(out, "}\n");
         cJSON_Delete(value);

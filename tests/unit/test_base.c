@@ -144,6 +144,41 @@ static void test_json_is_accepted_only_when_strictly_valid(void **state)
                         fail_msg("accepted %s", bad[i]);
 }
 
+static cJSON *random_json(int depth)
+{
+        static const double numbers[] = { 0, -1, 0.5, 1e15 - 1, 1e15, -1e15, 1e300, 2147483648.0, -123456789012.0 };
+        char text[8] = "";
+        for (size_t i = 0; i + 1 < sizeof(text); i++)
+                text[i] = (char)(random() % 2 ? random() % 40 : random());
+
+        long kind = random() % (depth > 0 ? 7 : 5);
+        if (kind < 5) {
+                cJSON *choices[] = { cJSON_CreateString(text),
+                                     cJSON_CreateNumber(numbers[random() % ARRAY_SIZE(numbers)]),
+                                     cJSON_CreateBool(random() % 2 == 0), cJSON_CreateNull(), cJSON_CreateRaw("1.0") };
+                cJSON *chosen = TAKE_PTR(choices[kind]);
+                for (size_t i = 0; i < ARRAY_SIZE(choices); i++)
+                        cJSON_Delete(choices[i]);
+                return chosen;
+        }
+        cJSON *container = kind == 5 ? cJSON_CreateArray() : cJSON_CreateObject();
+        for (long count = random() % 4; count > 0; count--)
+                cJSON_AddItemToObject(container, text, random_json(depth - 1));
+        return container;
+}
+
+static void test_json_prints_as_the_library_prints_it(void **state)
+{
+        srandom(1);
+        for (int round = 0; round < 2000; round++) {
+                AUTO_JSON cJSON *json = random_json(3);
+                AUTO_FREE char *expected = cJSON_PrintUnformatted(json);
+                AUTO_BUFFER struct buffer out = { 0 };
+                json_print(&out, json);
+                assert_string_equal(buffer_text(&out), expected);
+        }
+}
+
 static void test_large_integers_print_as_digits(void **state)
 {
         AUTO_JSON cJSON *json = cJSON_CreateObject();
@@ -231,6 +266,7 @@ int main(void)
                 cmocka_unit_test(test_a_clip_cuts_between_characters_at_every_limit),
                 cmocka_unit_test(test_base64_round_trips_and_is_strict),
                 cmocka_unit_test(test_json_is_accepted_only_when_strictly_valid),
+                cmocka_unit_test(test_json_prints_as_the_library_prints_it),
                 cmocka_unit_test(test_large_integers_print_as_digits),
                 cmocka_unit_test(test_secrets_are_masked_however_the_stream_is_split),
                 cmocka_unit_test(test_a_frame_reads_back_as_written),
