@@ -236,7 +236,7 @@ static int open_v1_tasks(struct build *build)
 /* sbxd may be shielded from the OOM killer; a sandbox must not inherit that. */
 static int open_oom_score(int process_fd)
 {
-        AUTO_CLOSE int fd = openat(process_fd, "oom_score_adj", O_WRONLY | O_CLOEXEC);
+        AUTO_CLOSE int fd = openat(process_fd, "oom_score_adj", O_RDWR | O_CLOEXEC);
         return fd < 0 || (write(fd, "0", 1) < 0 && errno != EACCES) ? -errno : TAKE_FD(fd);
 }
 
