@@ -14,9 +14,8 @@ struct pool {
         TAILQ_ENTRY(pool) link;
         struct server *server;
         struct blueprint blueprint;
-        TAILQ_HEAD(, sandbox) members; /* oldest first; only the last can be still starting */
+        TAILQ_HEAD(, sandbox) members; /* oldest first */
         int64_t size;
-        struct sandbox *starting;
         struct timer refill;
         struct timer expiry;
 };
@@ -35,8 +34,6 @@ static struct sandbox *leave(struct sandbox *sandbox)
         TAILQ_REMOVE(&pool->members, sandbox, pool_link);
         pool->size--;
         pool->server->metrics.pooled--;
-        if (pool->starting == sandbox)
-                pool->starting = NULL;
         return sandbox;
 }
 
@@ -91,35 +88,50 @@ static bool make_room(struct pool *pool)
         return false;
 }
 
-/* One at a time, which leaves builders free for callers that are waiting. */
-static void refill(struct timer *timer)
+/* One at a time leaves builders free for callers that are waiting. When those outrun it, it also leaves cores idle. */
+static bool wants_more(const struct pool *pool)
 {
-        struct pool *pool = CONTAINER_OF(timer, struct pool, refill);
+        const struct server *server = pool->server;
+        const struct sandbox *member;
+        int64_t starting = 0;
+
+        TAILQ_FOREACH(member, &pool->members, pool_link)
+                starting += member->state == SANDBOX_STARTING;
+        bool is_outrun = pool->size - starting < server->config.pool / 2;
+        return pool->size < server->config.pool && starting < (is_outrun ? 2 : 1);
+}
+
+static bool add_member(struct pool *pool)
+{
         struct server *server = pool->server;
         struct error err;
 
-        if (pool->starting || pool->size >= server->config.pool ||
-            admission_check(server, &pool->blueprint, &err) < 0 || !make_room(pool))
-                return;
+        if (admission_check(server, &pool->blueprint, &err) < 0 || !make_room(pool))
+                return false;
         struct sandbox *sandbox = sandbox_new(server, &pool->blueprint, NULL);
         if (!sandbox)
-                return;
+                return false;
         if (sandbox_start(sandbox, &(struct sandbox_spec){ 0 }, NULL, &err) < 0) {
                 sandbox_destroy(sandbox, NULL);
-                return;
+                return false;
         }
         sandbox->pool = pool;
         TAILQ_INSERT_TAIL(&pool->members, sandbox, pool_link);
-        pool->starting = sandbox;
         pool->size++;
         server->metrics.pooled++;
+        return true;
+}
+
+static void refill(struct timer *timer)
+{
+        struct pool *pool = CONTAINER_OF(timer, struct pool, refill);
+        while (wants_more(pool) && add_member(pool))
+                continue;
 }
 
 void pool_note_ready(struct sandbox *sandbox)
 {
-        struct pool *pool = sandbox->pool;
-        pool->starting = NULL;
-        refill(&pool->refill);
+        refill(&sandbox->pool->refill);
 }
 
 /* No refill follows: the next create will meet the same fault, and can report it. */
