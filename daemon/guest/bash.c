@@ -112,6 +112,8 @@ static void finish_call(struct command *command)
         frame_put_number(result, "shell_restarted", launched && TAKE_VALUE(owner->restarted, false));
         if (job > 0)
                 frame_put_number(result, "job", job);
+        if (call->ended && !command_is_aborted(command) && !command->forked && shell_is_running(&owner->shell))
+                frame_put_number(result, "never_forked", true);
         call_end_result(&command->call);
         free_call(call);
 }
@@ -385,8 +387,9 @@ void bash_add_main(bool start)
 {
         struct error ignored;
         struct named_shell *owner = find_or_add_shell(MAIN_SHELL, &ignored);
-        if (owner && start)
-                shell_start(&owner->shell, &ignored);
+        /* The empty command makes the file ahead of the first call. */
+        if (owner && start && shell_start(&owner->shell, &ignored) == 0)
+                shell_store_command(&owner->shell, 0, "", 0, &ignored);
 }
 
 void bash_update_environment(void)

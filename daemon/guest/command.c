@@ -167,7 +167,8 @@ static void look_for_leftovers(struct timer *linger)
 {
         struct command *command = CONTAINER_OF(linger, struct command, linger);
         /* Looked for before the drain: if there are none, nothing can be written after it. */
-        command->left_processes = family_may_have_grown(&command->family) && family_is_alive(&command->family);
+        command->forked = family_may_have_grown(&command->family);
+        command->left_processes = command->forked && family_is_alive(&command->family);
         if (command->left_processes && command->lingers_left-- > 0)
                 timer_start(linger, USEC_PER_MSEC / 2, look_for_leftovers);
         else

@@ -23,6 +23,7 @@ struct command {
         bool cancelled;
         bool draining;
         bool output_lost;
+        bool forked; /* something in the sandbox has, or has tried to, since it began */
         bool left_processes;
 
         /* Called once, when the output is in. It answers the call and frees the command. */

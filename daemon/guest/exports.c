@@ -96,7 +96,7 @@ static void take_chunk(struct exports *exports, const char *chunk, size_t count)
 static bool receive(struct exports *exports)
 {
         int fd = MAX(exports->fifo_fd, exports->fifo.fd);
-        char chunk[CHUNK_SIZE];
+        static char chunk[CHUNK_SIZE];
         ssize_t count = sizeof(chunk);
         for (int turn = 0; turn < READS_PER_TURN && count == sizeof(chunk); turn++) {
                 count = read(fd, chunk, sizeof(chunk));

@@ -64,7 +64,7 @@ static ssize_t move_chunk(struct relay *relay)
                 relay->cannot_splice = true;
         }
 
-        char chunk[RELAY_CHUNK];
+        static char chunk[RELAY_CHUNK]; /* on the stack, the probes would touch every page */
         ssize_t count = read(relay->from.fd, chunk, sizeof(chunk));
         if (count <= 0)
                 return or_errno(count);

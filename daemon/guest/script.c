@@ -16,29 +16,40 @@
 
 #include "wire/guest.h"
 
-/* The array __sbx holds a status, a command and "just started". A backquote is the start of the shell's file names. */
+/* The array __sbx holds a status and a command. A backquote is the start of the shell's file names. */
 /* clang-format off */
 
 /* Only the first reading finds stdin open. The first `trap` costs a hundred system calls, so it is done ahead. */
 #define START \
-        "((1)) 3<&0 && __sbx[2]=1 BASH_ARGV0=bash && \\trap -p DEBUG; " \
+        "((1)) 3<&0 && __sbx=(0 0 0) BASH_ARGV0=bash && \\trap -p DEBUG; " \
         "\\exec <&- >&- 2>&-; \\builtin shopt -s expand_aliases"
 
 /* Without `exit`, an unset variable is fatal too. */
 #define QUIT "{ \\builtin exit \"$__sbx\"; ${__sbx[9]?}; }"
 
-/* Takes back the builtins, if a function or `enable -n` has hidden them, and the options that last for one call. */
-#define BUILTINS_WORK "\\builtin printf -v '__sbx[1]' 1; ((__sbx[1]))"
-#define REPAIR \
-        BUILTINS_WORK " || { \\unset -f builtin; \\enable builtin; \\builtin enable printf; " \
-        BUILTINS_WORK " || " QUIT "; }; " \
-        "\\builtin enable set declare mapfile eval; \\builtin set +euxvt +o pipefail"
+/* False in a new shell, whose array is longer. Whoever reads the status drops the 256. */
+#define TAKE_STATUS "((__sbx = ${#__sbx[@]} > 2 ? 0 : 256 + $?))"
 
-/* The status goes first, so that the call's result is on its way while the exports are listed. */
+/* These last for one call. They end before its status is sent, or a trace would reach the next call's output. */
+#define RESET_OPTIONS "\\builtin set +euxvt +o pipefail"
+
+/* `%n` sets the 1, which proves that the real printf ran. The first NUL ends whatever another has printed. */
+#define SEND_STATUS \
+        RESET_OPTIONS " && " \
+        "\\builtin printf '\\0%n" REPORT_START "%d %s\\0' __sbx \"$__sbx\" \"${DIRSTACK-$PWD}\" >|`report && " \
+        "((__sbx == 1))"
+
+/* For when a function or `enable -n` has hidden the builtins. */
+#define REPAIR "\\unset -f builtin; \\enable builtin; \\builtin enable printf set"
+
+/* By way of descriptor 0, which a DEBUG trap does not print to. */
+#define SEND_EXPORTS \
+        "{ \\builtin declare -px >&0 && \\builtin declare -f >&0 && \\builtin printf '\\0' >&0; } 0>|`variables"
+
+/* The status goes first, so that the call's result is on its way during the rest. */
 #define REPORT \
-        "{ ((__sbx[2])) || { \\builtin printf '%d %s\\0' \"$__sbx\" \"${DIRSTACK-$PWD}\" >|`report && " \
-        "\\builtin declare -px >|`variables && \\builtin declare -f >|`variables && " \
-        "\\builtin printf '\\0' >|`variables; }; }"
+        "if " TAKE_STATUS "; then " SEND_STATUS " || { " REPAIR "; " SEND_STATUS "; } && " \
+        "{ \\builtin enable declare mapfile eval; " SEND_EXPORTS "; }; else " RESET_OPTIONS "; fi"
 
 /* The command's file starts with a line that holds the status of the call before. The other lines are joined. */
 #define RECEIVE \
@@ -52,8 +63,8 @@
 #define RESTORE_STATUS \
         "((!__sbx)) || { function __sbx { \\builtin unset -f __sbx; \\builtin return $((__sbx)); }; \\__sbx && ((1)); }"
 
-/* The second word is empty, and clears the array. `&&` keeps `set -e` and ERR traps off eval itself. */
-#define EVAL "\\builtin eval -- \"${__sbx[1]}\" ${__sbx:(__sbx = __sbx[1] = 0):0}"
+/* The second word is empty, and clears the command. `&&` keeps `set -e` and ERR traps off eval itself. */
+#define EVAL "\\builtin eval -- \"${__sbx[1]}\" ${__sbx:__sbx[1]=0:0}"
 #define REDIRECTED " </dev/null >|`out 2>|`err && ((1))"
 
 /*
@@ -66,7 +77,7 @@
 
 static const char loop[] =
         START "; "
-        "until ((__sbx = $?, __sbx[1] = 0)); " REPAIR "; ! { " REPORT " && " RECEIVE " || " QUIT "; }; "
+        "until ! { " REPORT " && " RECEIVE " || " QUIT "; }; "
         "do " FLUSH_NOTICES "; " RUN "; done; "
         "\\builtin eval -- \"$(<`loop)\"\n";
 

@@ -8,6 +8,9 @@
 #define BELL_COMMAND "c\n"
 #define BELL_SETUP "s\n"
 
+/* A report is this, a status, a space, the working folder and a NUL. */
+#define REPORT_START "exit "
+
 void script_write_loop(struct buffer *out, unsigned number);
 
 /* Exports sbx-init's environment. False if bash has no syntax for one of the names. */

@@ -4,6 +4,7 @@
  */
 #include "guest/sh.h"
 
+#include "guest/script.h"
 #include "wire/guest.h"
 
 /* clang-format off */
@@ -17,7 +18,7 @@
         "command . " FILE_OF("setup") "; unset -f builtin declare"
 
 #define REPORT \
-        "command printf '%d %s\\0' \"$__sbx_status\" \"$PWD\" >|" FILE_OF("report") " && " \
+        "command printf '" REPORT_START "%d %s\\0' \"$__sbx_status\" \"$PWD\" >|" FILE_OF("report") " && " \
         "{ export -p; command printf '\\0'; } >|" FILE_OF("variables")
 
 /* With builtins alone, so that it needs no free process. */

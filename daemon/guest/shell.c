@@ -73,7 +73,9 @@ static int read_reports(struct shell *shell)
                 done += (ssize_t)size + 1;
                 if (done > count)
                         break;
-                status = take_report(shell, buffer_text(&shell->incoming));
+                const char *text = buffer_text(&shell->incoming);
+                if (strncmp(text, REPORT_START, strlen(REPORT_START)) == 0)
+                        status = take_report(shell, text + strlen(REPORT_START));
                 buffer_truncate(&shell->incoming, 0);
         }
         /* A short read has emptied the FIFO, and it never ends, since sbx-init is a writer too. */
@@ -213,18 +215,10 @@ int shell_start(struct shell *shell, struct error *err)
         const char *cwd = choose_folder(shell);
         AUTO_CLOSE int script_fd = make_files(shell, cwd, strcmp(bash, SH_PATH) != 0);
         pid_t pid = script_fd < 0 ? error_errno(err, script_fd, "make the shell's files")
-                                  : spawn_workload((int[]){ script_fd, -1, -1 }, err);
+                                  : spawn_shell(bash, cwd, script_fd, err);
         if (pid < 0) {
                 shell_stop(shell);
                 return pid;
-        }
-        if (pid == 0) {
-                if (chdir(cwd) == 0)
-                        setenv("PWD", cwd, 1);
-                /* With these two, bash searches neither the user database nor PATH. */
-                setenv("SHELL", bash, 0);
-                execl(bash, bash, NULL);
-                _exit(126);
         }
         child_watch(&shell->process, pid, process_exited);
         return shell_make_outputs(shell, err);

@@ -12,3 +12,6 @@ pid_t spawn_worker(const int fds[3], struct error *err);
 
 /* The same, for a child that will exec: it has its own session, default signals, and is first in line at an OOM. */
 pid_t spawn_workload(const int fds[3], struct error *err);
+
+/* Starts a shell as such a child, in `cwd`, with its script on stdin. */
+pid_t spawn_shell(const char *path, const char *cwd, int script_fd, struct error *err);

@@ -134,9 +134,20 @@ static struct limit_counts counts_before_command(struct sandbox *sandbox)
         return sandbox->counts;
 }
 
-static void report_limit_hits(const struct task *task, cJSON *result)
+/* A shell that lives on, alone, and has not tried to fork has met no limit. If init lies, the next reading shows it. */
+static struct limit_counts counts_after_command(const struct task *task, struct fields reply)
 {
-        struct limit_counts after = task->sandbox->counts = count_limit_hits(task->sandbox);
+        struct sandbox *sandbox = task->sandbox;
+        bool is_only_task = LIST_FIRST(&sandbox->tasks) == task && !LIST_NEXT(task, link);
+        if (!fields_number(reply, "never_forked", 0) || sandbox->has_had_jobs || sandbox->counts_may_have_changed ||
+            !is_only_task)
+                sandbox->counts = count_limit_hits(sandbox);
+        return sandbox->counts;
+}
+
+static void report_limit_hits(const struct task *task, struct fields reply, cJSON *result)
+{
+        struct limit_counts after = counts_after_command(task, reply);
         bool hit[HIT_KINDS] = {
                 [HIT_MEMORY] = after.oom_kills > task->before.oom_kills,
                 [HIT_PIDS] = after.refused_forks > task->before.refused_forks,
@@ -174,7 +185,7 @@ static int read_reply(struct task *task, const struct frame *frame, cJSON **resu
 
         *result = translate_result(method->result, frame->fields);
         if (method->runs_workload)
-                report_limit_hits(task, *result);
+                report_limit_hits(task, frame->fields, *result);
         else
                 secrets_mask_json(secrets, *result);
         if (method->observe)
