@@ -121,7 +121,12 @@ static int run_image_list(struct invocation *invocation, struct error *err)
         cJSON *params = cJSON_CreateObject();
         if (flag_given(invocation, "all"))
                 cJSON_AddTrueToObject(params, "all");
-        return invocation_list(invocation, "image_list", params, "images", columns, err);
+        AUTO_JSON cJSON *result = invocation_call(invocation, "image_list", params, err);
+        if (!result)
+                return -EIO;
+        invocation_print_list(invocation, result, "images", columns);
+        say_messages(json_get(result, "damaged"));
+        return EXIT_SUCCESS;
 }
 
 static const struct flag list_flags[] = {

@@ -52,6 +52,13 @@ void say(const char *format, ...)
         va_end(arguments);
 }
 
+void say_messages(const cJSON *list)
+{
+        const cJSON *each;
+        cJSON_ArrayForEach(each, list)
+                say("%s", json_text(each, "message", ""));
+}
+
 void print_line(const char *format, ...)
 {
         va_list arguments;

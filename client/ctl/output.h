@@ -20,6 +20,9 @@ void print_coloured(FILE *file, enum colour colour, const char *text);
 /* One line on stderr, after the program's name. */
 void say(const char *format, ...) PRINTF_LIKE(1, 2);
 
+/* Says the `message` of each object in the array. */
+void say_messages(const cJSON *list);
+
 /* One line on stdout. */
 void print_line(const char *format, ...) PRINTF_LIKE(1, 2);
 

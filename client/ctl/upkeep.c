@@ -4,7 +4,17 @@
 
 static int run_df(struct invocation *invocation, struct error *err)
 {
-        return invocation_show(invocation, "df", NULL, err);
+        AUTO_JSON cJSON *result = invocation_call(invocation, "df", NULL, err);
+        if (!result)
+                return -EIO;
+        say_messages(json_get(result, "damaged"));
+        if (flag_given(invocation, "json")) {
+                print_json(result);
+        } else {
+                cJSON_DeleteItemFromObjectCaseSensitive(result, "damaged");
+                table_print_fields(result);
+        }
+        return EXIT_SUCCESS;
 }
 
 const struct command command_df = {

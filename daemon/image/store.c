@@ -87,12 +87,19 @@ static struct record_name record_of(uid_t owner, const char *name)
         return file;
 }
 
-/* -ENOENT if there is none. */
+static int refuse_record(const char *name, struct error *err)
+{
+        error_prefix(err, "the record of image '%s' is damaged, so import it again or remove it", name);
+        err->kind = ERR_IO;
+        return -EBADMSG;
+}
+
+/* -ENOENT if there is none, and -EBADMSG if it is damaged. */
 static int read_record(const struct store *store, uid_t owner, const char *name, struct image *image, struct error *err)
 {
         AUTO_JSON cJSON *record = json_load_at(store->images_fd, record_of(owner, name).text, err);
         if (!record)
-                return err->kind == ERR_NOT_FOUND ? -ENOENT : -EIO;
+                return err->kind == ERR_NOT_FOUND ? -ENOENT : err->retry ? -EAGAIN : refuse_record(name, err);
 
         const char *digest = digest_hex(json_text(record, "digest", ""));
         *image = (struct image){
@@ -100,8 +107,11 @@ static int read_record(const struct store *store, uid_t owner, const char *name,
                 .size_bytes = json_integer(record, "size_bytes", 0),
                 .created = json_integer(record, "created", 0),
         };
-        if (!digest || !read_layers(record, image))
-                return error_set(err, ERR_IO, "the record of image '%s' is damaged; import it again", name);
+        if (!digest || !read_layers(record, image)) {
+                error_format(err, ERR_IO, "%s has no valid '%s'", record_of(owner, name).text,
+                             digest ? "layers" : "digest");
+                return refuse_record(name, err);
+        }
         FORMAT(image->name, "%s", name);
         FORMAT(image->digest, "%s", digest);
         FORMAT(image->profile, "%s", json_text(record, "profile", ""));
@@ -150,7 +160,11 @@ cJSON *image_to_json(const struct image *image)
         return json;
 }
 
-int store_visit(const struct store *store, image_visitor *visit, void *context, struct error *err)
+/* Returns 0 to go on. */
+typedef int damage_visitor(void *context, uid_t owner, const char *name, struct error *err);
+
+static int visit_records(const struct store *store, image_visitor *visit, damage_visitor *visit_damaged, void *context,
+                         struct error *err)
 {
         AUTO_DIR DIR *dir = list_folder_at(store->images_fd, ".");
         if (!dir)
@@ -164,23 +178,52 @@ int store_visit(const struct store *store, image_visitor *visit, void *context, 
                 char *owner = entry->d_name;
                 const char *name = strsep(&owner, "@");
                 bool is_borrowed = store->drafts_fd < 0;
+                uid_t uid = owner ? strtoul(owner, NULL, 10) : 0;
                 struct image image;
-                int r = owner && is_borrowed
-                                ? -ENOENT
-                                : read_record(store, owner ? strtoul(owner, NULL, 10) : 0, name, &image, err);
+                int r = owner && is_borrowed ? -ENOENT : read_record(store, uid, name, &image, err);
                 if (r == 0)
                         visit(context, &image);
-                else if (r != -ENOENT)
+                else if (r == -EBADMSG)
+                        r = visit_damaged(context, uid, name, err);
+                if (r < 0 && r != -ENOENT)
                         return r;
         }
-        return store->lender ? store_visit(store->lender, visit, context, err) : 0;
+        return store->lender ? visit_records(store->lender, visit, visit_damaged, context, err) : 0;
+}
+
+static int pass_over(void *context, uid_t owner, const char *name, struct error *err)
+{
+        return 0;
+}
+
+int store_visit(const struct store *store, image_visitor *visit, void *context, struct error *err)
+{
+        return visit_records(store, visit, pass_over, context, err);
 }
 
 struct listing {
         cJSON *list;
+        cJSON *damaged;
         uid_t user;
         bool all;
 };
+
+static bool is_shown(const struct listing *listing, uid_t owner)
+{
+        return listing->all || owner == 0 || owner == listing->user;
+}
+
+static int list_damaged(void *context, uid_t owner, const char *name, struct error *err)
+{
+        const struct listing *listing = context;
+        if (!is_shown(listing, owner))
+                return 0;
+        cJSON *entry = json_append_object(listing->damaged);
+        json_set_text(entry, "name", name);
+        json_set_integer(entry, "owner", owner);
+        json_set_text(entry, "message", err->message);
+        return 0;
+}
 
 static void insert_by_name(void *context, const struct image *image)
 {
@@ -189,7 +232,7 @@ static void insert_by_name(void *context, const struct image *image)
         int index = 0;
         cJSON *other;
 
-        if (!listing->all && image->owner != 0 && image->owner != listing->user)
+        if (!is_shown(listing, image->owner))
                 return;
         cJSON_ArrayForEach(other, list) {
                 int64_t owner = json_integer(other, "owner", 0);
@@ -210,9 +253,16 @@ static void insert_by_name(void *context, const struct image *image)
 
 cJSON *store_list(const struct store *store, uid_t user, bool all, struct error *err)
 {
-        AUTO_JSON cJSON *list = cJSON_CreateArray();
-        return store_visit(store, insert_by_name, &(struct listing){ list, user, all }, err) < 0 ? NULL
-                                                                                                 : TAKE_PTR(list);
+        AUTO_JSON cJSON *result = cJSON_CreateObject();
+        struct listing listing = { .user = user, .all = all };
+
+        listing.list = cJSON_AddArrayToObject(result, "images");
+        listing.damaged = cJSON_AddArrayToObject(result, "damaged");
+        if (!listing.list || !listing.damaged) {
+                error_format_errno(err, ENOMEM, "list the images");
+                return NULL;
+        }
+        return visit_records(store, insert_by_name, list_damaged, &listing, err) < 0 ? NULL : TAKE_PTR(result);
 }
 
 int store_add_layers(const struct store *store, const char *draft, const struct image *image, size_t first,
@@ -256,7 +306,7 @@ int store_remove(const struct store *store, uid_t owner, const char *name, struc
                 return 0;
         if (errno != ENOENT)
                 return error_errno(err, errno, "remove image '%s'", name);
-        if (store_find(store, 0, name, &shared, err) < 0)
+        if (store_find(store, 0, name, &shared, err) < 0 && err->kind == ERR_NOT_FOUND)
                 return error_set(err, ERR_NOT_FOUND, "no image '%s'; see 'sbxctl image list'", name);
         if (owner != 0)
                 return error_set(err, ERR_DENIED, "uid %u has no image '%s', and only root removes the shared one",
@@ -270,6 +320,13 @@ static void note_layers(void *context, const struct image *image)
         buffer_append(context, image->layers, image->layer_count * DIGEST_SIZE);
 }
 
+/* Any layer may be one that the record named, and that it would name again once mended. */
+static int keep_all_layers(void *context, uid_t owner, const char *name, struct error *err)
+{
+        error_prefix(err, "unused layers are kept for now");
+        return -EBADMSG;
+}
+
 static int compare_names(const void *left, const void *right)
 {
         return strcmp(left, right);
@@ -278,7 +335,7 @@ static int compare_names(const void *left, const void *right)
 int store_collect(const struct store *store, const struct layer_collector *collector, struct error *err)
 {
         AUTO_BUFFER struct buffer named = { 0 };
-        if (store_visit(store, note_layers, &named, err) < 0)
+        if (visit_records(store, note_layers, keep_all_layers, &named, err) < 0)
                 return -EIO;
         if (named.failed)
                 return error_errno(err, ENOMEM, "list the images' layers");

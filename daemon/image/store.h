@@ -52,10 +52,10 @@ int store_layer_path(const struct store *store, const char *name, char path[PATH
 
 typedef void image_visitor(void *context, const struct image *image);
 
-/* Visits every user's images, then the lender's shared ones. */
+/* Visits every user's images, then the lender's shared ones. Passes over damaged records. */
 int store_visit(const struct store *store, image_visitor *visit, void *context, struct error *err);
 
-/* An array of image_to_json(), by name: what store_find() gives the user, or with `all` everyone's images. */
+/* The result of image_list: what store_find() gives the user, by name, or with `all` everyone's images. */
 cJSON *store_list(const struct store *store, uid_t user, bool all, struct error *err);
 cJSON *image_to_json(const struct image *image);
 
@@ -79,5 +79,5 @@ struct layer_collector {
         void *context;
 };
 
-/* Moves each layer that no image names and nothing uses to drafts/, and returns how many. */
+/* Moves each layer that no image names and nothing uses to drafts/, and returns how many. A damaged record fails it. */
 int store_collect(const struct store *store, const struct layer_collector *collector, struct error *err);

@@ -166,12 +166,8 @@ int method_image_list(struct call *call, struct error *err)
         bool all = json_flag(call->params, "all", false);
         if (all && call->user->uid != 0)
                 return error_set(err, ERR_DENIED, "only root may list other users' images; try sudo");
-        cJSON *images = store_list(&call->server->store, call->user->uid, all, err);
-        if (!images)
-                return -EIO;
-        cJSON *result = cJSON_CreateObject();
-        json_set(result, "images", images);
-        return call_reply(call, result);
+        cJSON *result = store_list(&call->server->store, call->user->uid, all, err);
+        return result ? call_reply(call, result) : -EIO;
 }
 
 int method_image_remove(struct call *call, struct error *err)

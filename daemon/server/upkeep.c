@@ -62,10 +62,10 @@ int method_df(struct call *call, struct error *err)
 
         if (fstatvfs(server->state_fd, &disk) < 0)
                 return error_errno(err, errno, "measure the disk of %s", server->state_path);
-        AUTO_JSON cJSON *images = store_list(&server->store, call->user->uid, call->user->uid == 0, err);
-        if (!images)
+        AUTO_JSON cJSON *listed = store_list(&server->store, call->user->uid, call->user->uid == 0, err);
+        if (!listed)
                 return -EIO;
-        cJSON_ArrayForEach(image, images)
+        cJSON_ArrayForEach(image, json_get(listed, "images"))
                 image_bytes += json_integer(image, "size_bytes", 0);
 
         cJSON *result = cJSON_CreateObject();
@@ -75,5 +75,6 @@ int method_df(struct call *call, struct error *err)
         json_set_integer(result, "image_bytes", image_bytes);
         json_set_integer(result, "snapshot_bytes", count_snapshot_bytes(call));
         json_set_integer(result, "sandbox_bytes", count_disk_bytes(call));
+        json_set(result, "damaged", cJSON_DetachItemFromObjectCaseSensitive(listed, "damaged"));
         return call_reply(call, result);
 }

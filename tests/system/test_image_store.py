@@ -8,7 +8,7 @@ import tarfile
 
 import pytest
 
-from support import image_tar, refused, wait_until
+from support import image_tar, layers, refused, wait_until
 
 
 def tar_of(files):
@@ -74,6 +74,38 @@ def test_equal_archives_are_stored_once_and_listed_by_name(empty):
     client.call("image_remove", name="b")
     assert [image["name"] for image in client.call("image_list")["images"]] == ["a", "c:1.0"]
     assert len(stored(empty)) == 1
+
+
+@pytest.mark.parametrize("record", ['{"name": "ba', "{}"])
+def test_a_damaged_record_is_named_and_costs_only_its_own_image(empty, sbxctl, record):
+    client = empty.connect()
+    for name in ["bad", "good"]:
+        import_bytes(client, name, tar_of({"f": name.encode()}))
+    for name in ["bad.json", "private@4001.json"]:
+        (empty.state / "images" / name).write_text(record)
+
+    def damaged(caller, method, **params):
+        return sorted((each["name"], each["owner"]) for each in caller.call(method, **params)["damaged"])
+
+    everyones = [("bad", 0), ("private", 4001)]
+    assert damaged(client, "image_list", all=True) == damaged(client, "df") == everyones
+    assert damaged(empty.connect(4001), "image_list") == everyones
+    assert damaged(empty.connect(4002), "image_list") == damaged(empty.connect(4002), "df") == [("bad", 0)]
+    assert client.call("df")["image_bytes"] == len("good")
+    listed = sbxctl("image", "list", "-q", daemon=empty)
+    assert listed.stdout == "good\n"
+    for done in listed, sbxctl("df", daemon=empty):
+        assert (done.returncode, "image 'bad' is damaged" in done.stderr) == (0, True)
+    with refused("io_error", "image 'bad' is damaged"):
+        client.create("bad")
+    with refused("denied", "only root"):
+        empty.connect(4002).call("image_remove", name="bad")
+
+    layers.send_layers(client, "layered", [tar_of({"f": b"new"})])
+    client.call("image_remove", name="private", owner=4001)
+    assert len(stored(empty)) == 3
+    client.call("image_remove", name="bad")
+    assert (damaged(client, "df"), len(stored(empty))) == ([], 2)
 
 
 @pytest.mark.parametrize(
