@@ -8,7 +8,10 @@
 #include "image/confine.h"
 #include "image/patch.h"
 
-/* Only CAP_SYS_ADMIN reaches the attributes of overlayfs. The filter leaves it no other use. */
+/*
+ * The first reads the private files of any of a sandbox's users, and only the second reaches the attributes of
+ * overlayfs. The filter leaves them no other use: it must never admit open_by_handle_at, which ignores a chroot.
+ */
 static const cap_value_t kept[] = { CAP_DAC_READ_SEARCH, CAP_SYS_ADMIN };
 
 static const char *const calls[] = {

@@ -73,6 +73,7 @@ static void leave_site(void)
 {
         close_many(site.cgroups.fds, ARRAY_SIZE(site.cgroups.fds));
         close_many((int[]){ site.state_fd, site.sandboxes_fd, site.spares_fd, site.host_namespace_fd }, 4);
+        close_many((int[]){ JOB_FD_WORKSHOP, JOB_FD_SKELETON }, 2);
 }
 
 static void find_omitted(const struct job_request *request, struct copy *copy)

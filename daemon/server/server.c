@@ -155,7 +155,7 @@ static int start_crew(struct server *server, struct crew *crew, const char *role
         crew->state_path = server->state_path;
         crew->shared_fds[JOB_FD_WORKSHOP] = server->namespaces.workshop_fd;
         crew->shared_fds[JOB_FD_SKELETON] = server->namespaces.skeleton_fd;
-        crew->shared_fds[JOB_FD_LOCK] = server->sandboxes_fd;
+        crew->shared_fds[JOB_FD_LOCK] = server->helpers_lock_fd;
         return install_path(crew->program, program, err) < 0 ? -ENOENT : crew_start(crew, err);
 }
 
@@ -209,7 +209,8 @@ int server_open(struct server *server, struct error *err)
                 announce,
         };
 
-        server->state_fd = server->sandboxes_fd = server->signals.fd = server->listener.watch.fd = -1;
+        server->state_fd = server->sandboxes_fd = server->helpers_lock_fd = -1;
+        server->signals.fd = server->listener.watch.fd = -1;
         TAILQ_INIT(&server->sandboxes);
         TAILQ_INIT(&server->pools);
         TAILQ_INIT(&server->approvals);

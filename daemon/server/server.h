@@ -19,8 +19,9 @@
 struct server {
         struct config config;
         char state_path[PATH_MAX];
-        int state_fd;     /* locked while this daemon runs */
-        int sandboxes_fd; /* locked while any of its helpers does */
+        int state_fd;        /* locked while this daemon runs */
+        int helpers_lock_fd; /* locked while any of its helpers does */
+        int sandboxes_fd;
         struct policy policy;
         struct store store;
         struct cgroup_root cgroups;

@@ -40,6 +40,15 @@ static int check_owner(const struct server *server, struct error *err)
                          server->state_path);
 }
 
+/* On a plain file: confined helpers keep this descriptor, and a folder's would lead out of their chroot. */
+static int wait_for_earlier_helpers(struct server *server, struct error *err)
+{
+        server->helpers_lock_fd = open_beneath(server->state_fd, FORMAT_FILE, O_RDONLY);
+        int r = server->helpers_lock_fd < 0 ? server->helpers_lock_fd
+                                            : or_errno(flock(server->helpers_lock_fd, LOCK_EX));
+        return r < 0 ? error_errno(err, r, "lock %s/" FORMAT_FILE, server->state_path) : 0;
+}
+
 int state_open(struct server *server, struct error *err)
 {
         const char *path = server->config.state_dir;
@@ -52,10 +61,10 @@ int state_open(struct server *server, struct error *err)
                 return error_errno(err, r, "open the state folder %s", path);
         if (flock(server->state_fd, LOCK_EX | LOCK_NB) < 0)
                 return error_set(err, ERR_EXISTS, "another sbxd is using the state folder %s", path);
-        if (check_owner(server, err) < 0 || check_format(server, err) < 0)
+        if (check_owner(server, err) < 0 || check_format(server, err) < 0 || wait_for_earlier_helpers(server, err) < 0)
                 return -EINVAL;
 
-        /* Waits for the helpers of a daemon that was killed. */
+        /* The helpers of an older release hold their lock on this folder instead. */
         AUTO_CLOSE int fd = open_folder_at(server->state_fd, "sandboxes", 0700);
         r = fd < 0 ? fd : or_errno(flock(fd, LOCK_EX));
         if (r < 0)

@@ -3,12 +3,14 @@
 import os
 import random
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from support import Sandbox, refused
+from support import Sandbox, leaks, refused, wait_until
+from support.host import read_if_present
 
 ANN = 4001
 ROUNDS = int(os.environ.get("SBX_TEST_DIFFS", "8"))
@@ -230,6 +232,37 @@ def test_a_paused_sandbox_of_an_earlier_daemon_can_be_compared(start_daemon):
     sandbox.call("pause")
     assert listed(sandbox) == ["renamed /etc/apt /etc/moved", "added /testbed/file"]
     assert (Path(sandbox.call("inspect")["cgroup"]) / "cgroup.freeze").read_text() == "1\n"
+
+
+def test_a_confined_copier_holds_no_way_out(start_daemon):
+    daemon = start_daemon("--pool", "0")
+    sandbox = daemon.connect().create()
+    sandbox.run("seq 200000 >long")
+
+    def has_way_out(process):
+        """By the time of its reply, it has closed the folders that it compared."""
+        try:
+            return any(fd.is_dir() or os.readlink(fd).startswith("mnt:") for fd in (process / "fd").iterdir())
+        except FileNotFoundError:
+            return True
+
+    def catch_copier():
+        # With sbxd stopped, the copier cannot get rid of so long a reply.
+        call = sandbox.start("diff", patch=True, max_patch_bytes=4 << 20)
+        sandbox.call("inspect")
+        os.kill(daemon.pid, signal.SIGSTOP)
+        try:
+            helpers = [Path(f"/proc/{pid}") for pid in leaks.helpers(daemon.pid)]
+            copiers = [each for each in helpers if read_if_present(each / "comm") == "sbx-copy\n"]
+            for copier in copiers:
+                wait_until(lambda copier=copier: "Seccomp:\t2" in (copier / "status").read_text(), "its filter")
+                wait_until(lambda copier=copier: not has_way_out(copier), "the copier to let go", timeout=10)
+        finally:
+            os.kill(daemon.pid, signal.SIGCONT)
+        sandbox.client.wait(call)
+        return copiers
+
+    wait_until(catch_copier, "a copier at work")
 
 
 def test_sbxctl_prints_the_list_or_the_patch(sbxctl, client):
