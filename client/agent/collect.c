@@ -27,6 +27,7 @@ struct follower {
         int streams[SBX_STREAM_COUNT];
         bool stops_loop;      /* on an interrupt; otherwise it only stops following */
         int64_t give_up_usec; /* once the loop has been told to stop */
+        int64_t lost_usec;    /* since when the daemon has not served it, or 0 */
 };
 
 static void follower_free(struct follower *follower)
@@ -90,6 +91,7 @@ static int follow_once(struct follower *follower, struct error *err)
         int64_t call = sbx_send(workspace->sbx, "exec", params, err);
         if (call < 0 || sbx_wait_streams(workspace->sbx, call, follower->streams, err) < 0)
                 return -EIO;
+        follower->lost_usec = 0;
         int r = read_report(follower, err);
         if (r < 0)
                 return r;
@@ -103,11 +105,16 @@ static int follow_once(struct follower *follower, struct error *err)
         return json_get(result, "signal") ? -EINTR : -EIO;
 }
 
-static int wait_for_daemon(struct episode *episode, struct error *err)
+/* One deadline covers all tries, since a daemon may take connections and yet refuse every call. */
+static int wait_for_daemon(struct follower *follower, struct error *err)
 {
-        int64_t deadline = now_usec() + AGENT_DAEMON_WAIT_S * USEC_PER_SEC;
+        struct episode *episode = follower->report.episode;
 
-        display_warning("%s; waiting for the daemon", err->message);
+        if (follower->lost_usec == 0) {
+                follower->lost_usec = now_usec();
+                display_warning("%s; waiting for the daemon", err->message);
+        }
+        int64_t deadline = follower->lost_usec + AGENT_DAEMON_WAIT_S * USEC_PER_SEC;
         workspace_close(&episode->workspace);
         while (interrupt_wait(-1, 0, AGENT_DAEMON_RETRY_MSEC) && now_usec() < deadline)
                 if ((episode->workspace.sbx = sbx_connect(episode->options->socket, err)))
@@ -115,41 +122,86 @@ static int wait_for_daemon(struct episode *episode, struct error *err)
         return -ECONNREFUSED;
 }
 
+/* Whether the sandbox, and not the daemon, is why a call failed, while it still holds the run. */
+static bool is_out_of_reach(const struct workspace *workspace, struct error *err)
+{
+        struct error failure;
+
+        if (err->kind != ERR_UNAVAILABLE && err->kind != ERR_SANDBOX_ENDED)
+                return false;
+        AUTO_JSON cJSON *found = sbx_call(workspace->sbx, "inspect", sbx_params(workspace->sandbox), &failure);
+        const char *state = json_text(found, "state", "");
+        if (err->kind == ERR_UNAVAILABLE)
+                return strcmp(state, "paused") == 0 || strcmp(state, "stalled") == 0;
+        if (!found)
+                return failure.kind != ERR_NOT_FOUND;
+        if (!json_flag(found, "files_kept", false))
+                return false;
+        error_prefix(err, "its files are kept, and sbxd tries to revive it at its next start");
+        return true;
+}
+
+/* Returns -EAGAIN if the run can only be collected later. */
 static int follow(struct follower *follower, struct error *err)
 {
         for (int killed = 0;;) {
                 int r = follow_once(follower, err);
                 if (r == -EINTR && ++killed < KILLED_REPORTERS)
                         continue;
+                if (r == -EIO && is_out_of_reach(&follower->report.episode->workspace, err))
+                        return -EAGAIN;
                 if (r != -EIO || err->kind != ERR_UNAVAILABLE)
                         return r;
-                if (wait_for_daemon(follower->report.episode, err) < 0)
+                if (wait_for_daemon(follower, err) < 0)
                         return -ECONNREFUSED;
         }
 }
 
-/* With --save_litellm_response. A request's number has no gap before it, and may lack a response. */
-static void fetch_exchanges(struct episode *episode)
+/* Returns 0 if the sandbox has nothing of that name. */
+static int fetch_exchange(const struct episode *episode, const char *kind, int number, struct error *err)
 {
         const struct workspace *workspace = &episode->workspace;
-        static const char *const kinds[] = { "request", "response" };
         char path[PATH_MAX];
         char copy[PATH_MAX];
-        struct error ignored;
 
-        for (int number = 1; number <= AGENT_MAX_STEPS && !interrupted(); number++) {
-                for (size_t i = 0; i < ARRAY_SIZE(kinds); i++) {
-                        FORMAT(path, INSIDE_FOLDER "/%s_%03d.json", kinds[i], number);
-                        cJSON *params = sbx_params(workspace->sandbox);
-                        json_set_text(params, "path", path);
-                        AUTO_JSON cJSON *status = sbx_call(workspace->sbx, "stat", params, &ignored);
-                        if (!status && i == 0)
-                                return;
-                        if (strcmp(json_text(status, "type", ""), "file") == 0 &&
-                            FORMAT(copy, "%s/%s", episode->folder, basename(path)) == 0)
-                                sbx_copy_out(workspace->sbx, workspace->sandbox, path, copy, NULL, &ignored);
+        FORMAT(path, INSIDE_FOLDER "/%s_%03d.json", kind, number);
+        cJSON *params = sbx_params(workspace->sandbox);
+        json_set_text(params, "path", path);
+        AUTO_JSON cJSON *status = sbx_call(workspace->sbx, "stat", params, err);
+        if (!status)
+                return err->kind == ERR_NOT_FOUND || err->kind == ERR_INVALID_PARAMS ? 0 : -EIO;
+        if (strcmp(json_text(status, "type", ""), "file") != 0)
+                return 1;
+        if (FORMAT(copy, "%s/%s", episode->folder, basename(path)) < 0)
+                return error_errno(err, ENAMETOOLONG, "name the copy of %s", path);
+        return sbx_copy_out(workspace->sbx, workspace->sandbox, path, copy, NULL, err) < 0 ? -EIO : 1;
+}
+
+/* With --save_litellm_response. A request's number has no gap before it, and may lack a response. */
+static int fetch_exchanges(const struct episode *episode, struct error *err)
+{
+        for (int number = 1; number <= AGENT_MAX_STEPS; number++) {
+                int r = fetch_exchange(episode, "request", number, err);
+                if (r == 0)
+                        break;
+                if (r < 0 || fetch_exchange(episode, "response", number, err) < 0) {
+                        error_prefix(err, "cannot fetch saved request %d or its response", number);
+                        return -EIO;
                 }
         }
+        return 0;
+}
+
+/* The first fault is the one to report; a later one is only mentioned. */
+static void note_failed_fetch(struct episode *episode, const struct error *err)
+{
+        episode->is_incomplete |= err->kind != ERR_SANDBOX_ENDED;
+        if (episode->stop == STOP_ERROR || episode->stop == STOP_INTERRUPTED) {
+                display_warning("%s", err->message);
+                return;
+        }
+        episode->error = *err;
+        episode_fail(episode);
 }
 
 /* Where a rule asks about submit, the model's own has been approved already. */
@@ -199,6 +251,10 @@ int collect_run(struct episode *episode, struct error *err)
         };
         int r = follow(&follower, err);
 
+        if (r == -EAGAIN) {
+                error_prefix(err, "the sandbox stays; run 'sbx-agent collect %s' again later", episode->folder);
+                return r;
+        }
         if (r == -ECONNREFUSED || (r < 0 && err->kind == ERR_CANCELLED && !follower.stops_loop)) {
                 error_prefix(err, "the run goes on; 'sbx-agent collect %s' takes it up again", episode->folder);
                 return r;
@@ -214,8 +270,8 @@ int collect_run(struct episode *episode, struct error *err)
         }
         if (episode->stop == STOP_SUBMITTED)
                 fetch_submission(episode);
-        if (json_flag(episode->metadata, "save_responses", false))
-                fetch_exchanges(episode);
+        if (json_flag(episode->metadata, "save_responses", false) && fetch_exchanges(episode, err) < 0)
+                note_failed_fetch(episode, err);
         episode->workspace.kept = json_flag(episode->metadata, "keep", false);
         int code = run_end(episode, err);
         if (!episode->workspace.kept)
@@ -242,8 +298,8 @@ static int resume(struct episode *episode, cJSON *saved, struct error *err)
 
         AUTO_JSON cJSON *found = sbx_call(workspace->sbx, "inspect", sbx_params(workspace->sandbox), err);
         enum stop stop = stop_from_name(json_text(episode->metadata, "stop_reason", ""));
-        bool has_ended = strcmp(json_text(found, "state", ""), "ended") == 0;
-        if (found && (!has_ended || stop == STOP_RUNNING)) {
+        bool is_gone = strcmp(json_text(found, "state", ""), "ended") == 0 && !json_flag(found, "files_kept", false);
+        if (found && (!is_gone || stop == STOP_RUNNING)) {
                 cJSON_DeleteItemFromObjectCaseSensitive(episode->metadata, "error");
                 return collect_run(episode, err);
         }

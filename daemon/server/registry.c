@@ -228,6 +228,7 @@ int method_inspect(struct call *call, struct error *err)
         FORMAT(text, DIGEST_PREFIX "%s", sandbox->blueprint.digest);
         json_set_text(result, "image_digest", text);
         json_set_text(result, "end_reason", sandbox->end_reason);
+        cJSON_AddBoolToObject(result, "files_kept", !is_live(sandbox) && sandbox->keep_files);
         json_set(result, "limits", allowance_to_json(&sandbox->blueprint.limits));
         json_set(result, "mounts", sandbox->mounts ? cJSON_Duplicate(sandbox->mounts, true) : cJSON_CreateArray());
         json_set_integer(result, "first_host_id", sandbox->first_host_id);

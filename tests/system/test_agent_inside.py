@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import json
+import shutil
 import signal
 import subprocess
 import threading
@@ -14,7 +15,7 @@ from support import Sandbox, wait_until
 from support.agent import Run, png, run_arguments
 from support.model_server import KEY, SUBMIT, Anthropic, DatedAzure, NeverStreams, Reply, answer, bash, editor
 
-pytest_plugins = ["support.agent_fixtures"]
+pytest_plugins = ["support.agent_fixtures", "support.small_disk"]
 
 
 @pytest.fixture
@@ -197,7 +198,7 @@ def test_rules_approvals_and_the_audit_log_apply_inside(run, collect, model, sta
 @pytest.mark.parametrize("how", ["ctrl-c", "collect --stop"])
 def test_a_stopped_run_leaves_everything(sbx_agent, collect, model, client, scratch, how):
     server = model(bash("echo kept >output/answer.txt; echo so far; touch started; sleep 600"))
-    process = sbx_agent.start(*offline(server, "--inside", "--detach", how != "ctrl-c"))
+    process = sbx_agent.start(*offline(server, "--inside", "--save_litellm_response", "--detach", how != "ctrl-c"))
     wait_until(lambda: server.requests)
     [listed] = client.call("list")["sandboxes"]
     wait_until(lambda: "started" in str(client.call("list_folder", sandbox=listed["name"], path="/testbed")))
@@ -207,6 +208,7 @@ def test_a_stopped_run_leaves_everything(sbx_agent, collect, model, client, scra
     done = done if how == "ctrl-c" else collect("--stop")
     assert (done.code, done.metadata["stop_reason"], done.answer) == (130, "interrupted", "kept"), done
     assert "so far" in done.steps[0]["observation"]
+    assert (done.folder / "request_001.json").exists()
     assert client.call("list")["sandboxes"] == []
 
 
@@ -232,6 +234,75 @@ def test_collecting_again_keeps_the_result_once_a_kept_sandbox_has_ended(run, co
     wait_until(lambda: not client.call("list")["sandboxes"])
     done = collect()
     assert (done.code, done.trajectory) == (0, started.trajectory), done
+
+
+def finished_inside(run, server, daemon, *flags):
+    """The sandbox of a detached run whose loop has ended."""
+    started = run(server, "--inside", "--detach", *flags, daemon=daemon)
+    box = Sandbox(daemon.connect(), started.metadata["sandbox"])
+    box.run("flock /var/lib/sbx-agent/loop.pid true")
+    return box
+
+
+def assert_put_off(done, cause):
+    assert (done.code, done.metadata["stop_reason"]) == (1, "running"), done
+    assert cause in done.stderr
+    assert "waiting for the daemon" not in done.stderr
+
+
+def test_collect_leaves_the_files_of_a_sandbox_that_could_not_be_revived(run, collect, model, start_daemon):
+    daemon = start_daemon("--pool", "0")
+    inspected = finished_inside(run, model(answer("42")), daemon).call("inspect")
+    cgroup, disk = Path(inspected["cgroup"]), daemon.state / "sandboxes" / inspected["sandbox"] / "disk"
+    daemon.stop()
+    (cgroup / "cgroup.kill").write_text("1")
+    wait_until(lambda: "populated 0" in (cgroup / "cgroup.events").read_text())
+    aside = disk.rename(daemon.state / "aside")
+    disk.touch()
+    daemon.start()
+    for flags in [], ["--stop"]:
+        assert_put_off(collect(*flags, daemon=daemon), "its files are kept")
+
+    daemon.stop()
+    aside.rename(disk)
+    daemon.start()
+    done = collect(daemon=daemon)
+    assert (done.code, done.answer) == (0, "42"), done
+
+
+def test_collect_says_that_a_sandbox_is_paused(run, collect, model, daemon):
+    box = finished_inside(run, model(answer("42")), daemon)
+    box.call("pause")
+    for flags in [], ["--stop"]:
+        assert_put_off(collect(*flags, timeout=10), "is paused")
+    box.call("resume")
+    assert collect().answer == "42"
+
+
+def test_collect_says_that_a_sandbox_is_stalled(run, collect, model, start_small_daemon, small_disk):
+    daemon = start_small_daemon(32 << 20)
+    box = finished_inside(run, model(answer("42")), daemon)
+    filler = small_disk / "filler"
+    subprocess.run(["fallocate", "-l", str(shutil.disk_usage(small_disk).free - (16 << 20)), filler], check=True)
+    wait_until(lambda: box.call("inspect")["state"] == "stalled")
+    assert_put_off(collect(daemon=daemon, timeout=10), "is stalled")
+    filler.unlink()
+    wait_until(lambda: box.call("inspect")["state"] == "running")
+    assert collect(daemon=daemon).answer == "42"
+
+
+def test_the_sandbox_stays_until_its_saved_requests_are_fetched(run, collect, model, daemon, client, scratch):
+    finished_inside(run, model(answer("42")), daemon, "--save_litellm_response")
+    obstacle = max(scratch.glob("output/*")) / "response_001.json"
+    (obstacle / "in the way").mkdir(parents=True)
+    done = collect()
+    assert (done.code, done.answer) == (1, "42"), done
+    assert "response_001.json" in done.metadata["error"]
+    assert "the sandbox stays" in done.stderr
+
+    shutil.rmtree(obstacle)
+    done = collect()
+    assert (done.code, obstacle.is_file(), client.call("list")["sandboxes"]) == (0, True, []), done
 
 
 def test_a_bad_key_stops_the_run_at_once(run, model):
