@@ -80,7 +80,8 @@ static int add_layer(struct plan *plan, const struct source *source, const char 
         cJSON *layer = json_append_object(plan->layers);
         json_set_integer(layer, "size_bytes", plan->blobs[index].size);
         json_set_text(layer, "diff_id", diff_id->valuestring);
-        if (strncmp(name, BLOBS, strlen(BLOBS)) == 0 && FORMAT(digest, DIGEST_PREFIX "%s", name + strlen(BLOBS)) == 0)
+        if (strncmp(name, BLOBS, strlen(BLOBS)) == 0 && is_digest(name + strlen(BLOBS)) &&
+            FORMAT(digest, DIGEST_PREFIX "%s", name + strlen(BLOBS)) == 0)
                 json_set_text(layer, "digest", digest);
         return 0;
 }
