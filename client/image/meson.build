@@ -1,6 +1,9 @@
+manifest_sources = files('manifest.c', 'settings.c')
+
 executable(
   'sbx-read-image',
-  files('main.c', 'manifest.c', 'settings.c', 'source.c'),
+  manifest_sources,
+  files('main.c', 'source.c'),
   dependencies: [libsbx, image_confine, libarchive],
   install: true,
   install_dir: helper_dir,

@@ -43,6 +43,12 @@ static void apply(char *value)
         }
 }
 
+static void apply_all(char *text)
+{
+        while (text)
+                apply(next_setting(&text));
+}
+
 void image_load_settings(void)
 {
         AUTO_BUFFER struct buffer text = { 0 };
@@ -53,8 +59,7 @@ void image_load_settings(void)
                 access(IMAGE_SETTINGS, F_OK) < 0 ? -1 : path_open_file(IMAGE_SETTINGS, O_RDONLY, &status, &ignored);
         if (fd < 0 || read_to_end(fd, LIMIT_IMAGE_SETTINGS_BYTES, &text) < 0)
                 return;
-        for (char *rest = text.data; rest;)
-                apply(next_setting(&rest));
+        apply_all(text.data);
         if (folder)
                 make_folders_at(AT_FDCWD, folder, 0755);
 }

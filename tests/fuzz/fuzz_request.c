@@ -1,9 +1,14 @@
-/* A client's line, from the strict scan through its method's schema to the frame for sbx-init. */
+/*
+ * A client's line, from the strict scan through its method's schema to the frame for sbx-init. The same bytes are also
+ * what a sandbox sends on its tool channel.
+ */
 #include "base/base64.h"
 #include "base/utf8.h"
 #include "fuzz.h"
+#include "server/channel.h"
 #include "server/parser.h"
 #include "server/translate.h"
+#include "wire/channel.h"
 
 /* For read_arguments(), which method_tool_call() reaches only with a live sandbox. */
 #include "server/tools.c"
@@ -90,21 +95,114 @@ static void check_call(const struct method *method, const cJSON *params)
                 check_frame(method, params);
 }
 
-static void check_tool_call(cJSON *given)
+/* Returns the parameters that the tool would run with, or NULL if it is refused. */
+static cJSON *check_tool_call(const cJSON *given, bool from_inside)
 {
         const struct model_tool *tool = find_tool(json_text(given, "name", ""));
         AUTO_JSON cJSON *params = cJSON_CreateObject();
         struct error err;
 
         if (!tool)
-                return;
-        struct call call = { .params = given, .method = method_find(tool->name) };
+                return NULL;
+        struct call call = { .params = given, .method = method_find(tool->name), .from_inside = from_inside };
         json_set_text(params, "sandbox", "own");
         if (read_arguments(&call, tool, params, &err) < 0)
-                return;
+                return NULL;
         REQUIRE(strcmp(json_text(params, "sandbox", ""), "own") == 0 && !json_get(params, "stream"));
         REQUIRE(json_number(params, "timeout_s", 0) <= LIMIT_MODEL_TIMEOUT_S);
         check_call(call.method, params);
+        return schema_check(call.method->params, params, "argument", &err) < 0 ? NULL : TAKE_PTR(params);
+}
+
+static struct call running;
+static cJSON *last_started;
+
+void __wrap_call_start(struct connection *connection, struct parsed *parsed, size_t size);
+
+/* Whatever a sandbox sends, it gets one bounded tool_call at a time, on itself. */
+void __wrap_call_start(struct connection *connection, struct parsed *parsed, size_t size)
+{
+        const cJSON *params = json_get(parsed->request, "params");
+        const cJSON *arguments = json_get(params, "arguments");
+        const cJSON *argument, *item;
+
+        REQUIRE(LIST_EMPTY(&connection->calls) && size <= connection->port.in.size);
+        REQUIRE(strcmp(json_text(parsed->request, "method", ""), "tool_call") == 0);
+        REQUIRE(cJSON_GetArraySize(params) == 3 && strcmp(json_text(params, "sandbox", ""), "own") == 0);
+        REQUIRE(cJSON_GetArraySize(arguments) <= LIMIT_CHANNEL_VALUES);
+        cJSON_ArrayForEach(argument, arguments) {
+                REQUIRE(cJSON_GetArraySize(argument) <= LIMIT_CHANNEL_VALUES);
+                cJSON_ArrayForEach(item, argument)
+                        REQUIRE(!item->child);
+        }
+        require_strict_json(parsed->request);
+        require_strict_json(parsed->summary);
+        cJSON_Delete(TAKE_VALUE(last_started, check_tool_call(params, true)));
+        LIST_INSERT_HEAD(&connection->calls, &running, link);
+}
+
+static void end_running(struct call *call)
+{
+        LIST_REMOVE(call, link);
+}
+
+/* Returns as check_tool_call() does, for the last call. A call lasts until it is cancelled. */
+static cJSON *check_channel(const void *data, size_t size)
+{
+        struct user user = { .quota = &(struct quota){ .buffered_bytes = GIB } };
+        struct connection connection = { .user = &user, .port.watch.fd = -1, .pinned = "own" };
+        struct buffer *in = &connection.port.in;
+        struct sandbox sandbox = { 0 };
+        struct frame frame;
+        struct error err;
+
+        REQUIRE(channel_request(&sandbox, &err) == 0);
+        connection.channel = sandbox.channel;
+        running.cancel = end_running;
+        buffer_append(in, data, size);
+        for (size_t before = size; channel_serve(&connection); before = in->size)
+                REQUIRE(in->size < before);
+        REQUIRE(connection.port.ended ? in->size == 0 : frame_peek(in, LIMIT_CHANNEL_CALL_BYTES, &frame) == 0);
+        channel_close(&sandbox);
+        buffer_free(in);
+        return TAKE_PTR(last_started);
+}
+
+static void check_plain_values_arrive(const cJSON *sent, const struct buffer *bytes)
+{
+        const cJSON *value;
+        struct frame frame;
+
+        REQUIRE(frame_peek(bytes, SIZE_MAX, &frame) == 1 && frame_size(&frame) == bytes->size);
+        AUTO_JSON cJSON *params = channel_read_call(frame.fields);
+        cJSON_ArrayForEach(value, sent) {
+                if (!value->string || !is_valid_name(value->string) || value->child || !isfinite(value->valuedouble))
+                        continue;
+                const cJSON *arrived = cJSON_GetObjectItemCaseSensitive(json_get(params, "arguments"), value->string);
+                REQUIRE(cJSON_Compare(value, arrived, true));
+        }
+}
+
+/* A model's call means the same from inside as from outside. */
+static void check_both_ways(const cJSON *given)
+{
+        const cJSON *arguments = json_get(given, "arguments");
+        AUTO_JSON cJSON *outside = check_tool_call(given, false);
+        AUTO_BUFFER struct buffer text = { 0 };
+        AUTO_BUFFER struct buffer frame = { 0 };
+        struct error err;
+
+        if (cJSON_IsString(arguments))
+                buffer_append_text(&text, arguments->valuestring);
+        else if (arguments)
+                return;
+        channel_write_call(&frame, 1, json_text(given, "name", ""), buffer_text(&text));
+        AUTO_JSON cJSON *inside = check_channel(frame.data, frame.size);
+        AUTO_JSON cJSON *parsed = json_parse(buffer_text(&text), text.size, &err);
+        if (cJSON_GetArraySize(parsed) > LIMIT_CHANNEL_VALUES)
+                return;
+        check_plain_values_arrive(parsed, &frame);
+        REQUIRE(outside ? cJSON_Compare(inside, outside, true) : !inside);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -123,6 +221,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         if (method)
                 check_call(method, params);
         if (method && method->run == method_tool_call)
-                check_tool_call(params);
+                check_both_ways(params);
+        cJSON_Delete(check_channel(data, size));
         return 0;
 }

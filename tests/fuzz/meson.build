@@ -1,6 +1,6 @@
 # Each entry builds fuzz_NAME.c against the product's own code.
 fuzzers = {
-  'request': server,
+  'request': declare_dependency(dependencies: server, link_args: '-Wl,--wrap=call_start'),
   'frame': server,
   'tree': wire,
   'policy': declare_dependency(
@@ -14,6 +14,12 @@ fuzzers = {
   ),
   'model': agent,
   'editor': declare_dependency(sources: editor_sources, dependencies: [wire, libcrypto]),
+  'image': declare_dependency(
+    sources: [manifest_sources, files('../../daemon/guest/path.c')],
+    include_directories: client_include,
+    dependencies: [base, libarchive],
+  ),
+  'diff': base,
 }
 
 common = static_library('fuzz', 'fuzz.c', dependencies: base)

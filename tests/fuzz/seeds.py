@@ -34,6 +34,8 @@ REQUEST = [
     request("stat", sandbox="a", path="x", follow=True),
     request("tool_call", sandbox="a", name="execute_bash", arguments='{"cmd": "ls", "timeout": "1e9"}'),
     request("tool_call", sandbox="a", name="editor", arguments={"command": "view", "path": "x", "view_range": "[1,2]"}),
+    request("tool_call", sandbox="a", name="editor", arguments='{"command":"view","path":"é","view_range":[1,-1]}'),
+    request("tool_call", sandbox="a", name="bash", arguments='{"command":"ls","restart":true,"a b":{},"x":[[null]]}'),
     rb'{"id": "a\t\"", "id": [-0.5E+2, true, false, null, {}]}',
 ]
 
@@ -65,6 +67,21 @@ FRAME = [
     parts("submit", fields(files=[{}] * 21)),
     parts("list_folder", fields(entries=[{"name": "a", "type": "symlink", "modified": 5, "target": "b"}])),
     parts("job_list", fields(jobs=[{"job": 1, "command": "sleep", "running": 1}])),
+]
+
+
+CHANNEL_CALL, CHANNEL_CANCEL = 16, 17
+VIEW = [
+    {"key": "command", "text": "view"},
+    {"key": "path", "text": b"a\xff\0"},
+    {"key": "view_range", "list": {"item": [{"number": struct.pack("<d", line)} for line in (1, -1)]}},
+]
+ODD = [{"key": "cmd", "flag": 1}, {"key": "sandbox", "object": 1}, {"key": "timeout", "number": b"\xff" * 8}]
+CHANNEL = [
+    frame(CHANNEL_CALL, name="editor", argument=VIEW) + frame(CHANNEL_CANCEL) + frame(CHANNEL_CALL, name="submit"),
+    frame(CHANNEL_CALL, name="bash", argument=ODD) + frame(CHANNEL_CALL, name="bash"),
+    frame(CHANNEL_CALL, name="bash", argument=[{"key": "a", "list": {"item": [{"list": {"item": {}}}] + [{}] * 64}}]),
+    frame(CHANNEL_CANCEL) + frame(CHANNEL_CALL, name="bash", fault="cut off") + frame(1),
 ]
 
 
@@ -196,12 +213,50 @@ EDITOR = [
     for content in (b"a\nb\nc\n", b"\xef\xbb\xbfa\r\nb\r\nc", b"\xff\rb\nc\0", b"b\nc" * 30, b"")
 ] + [edits(b"a\r\na\n" + b"long" * 600, ("r", 0, "a\r\n", "b\n"), ("i", 3, "", ""), ("c", 0, "new", ""))]
 
+
+def image(*files, ref="", platform=""):
+    """Each file is a name and its content. They follow a layer, which is "@0", and a configuration, "@1"."""
+    settings = {"Env": ["A=two\n\tlines\nuser: x", "HOME= /h"], "WorkingDir": "app", "User": "1:2"}
+    config = {"os": "linux", "rootfs": {"diff_ids": ["sha256:@0"]}, "config": settings}
+    files = ("", "layer"), ("", config), *files
+    return parts(ref, platform, *(name.encode() + b"\n" + encoded(content) for name, content in files))
+
+
+def blob(number, name=None, **platform):
+    names = {"annotations": {"org.opencontainers.image.ref.name": name}} if name else {}
+    return {"digest": f"sha256:@{number}", "platform": platform, **names}
+
+
+def saved(*tags, layer="blobs/sha256/@0"):
+    return "manifest.json", [{"Config": "blobs/sha256/@1", "RepoTags": [tag], "Layers": [layer]} for tag in tags]
+
+
+MANIFEST = "", {"config": blob(1), "layers": [{"mediaType": "a.tar+gzip", "digest": "sha256:@0"}]}
+PLATFORMS = [blob(2, architecture="arm64", variant="v8"), blob(2, architecture="amd64")]
+IMAGE = [
+    image(MANIFEST, ("index.json", {"manifests": [blob(2)]})),
+    image(MANIFEST, ("index.json", {"manifests": [blob(2, "a"), blob(1, "h/b:1")]}), ref="a"),
+    image(MANIFEST, ("", {"manifests": PLATFORMS}), ("index.json", {"manifests": [blob(3)]}), platform="linux/arm64"),
+    image(("blobs/sha256/" + "0" * 64, MANIFEST[1]), ("index.json", {"manifests": [{"digest": "sha256:" + "0" * 64}]})),
+    image(saved("a:1")),
+    image(("x/layer.tar", "layer"), saved("h/a:1", "b", layer="x/layer.tar"), ref="a:1"),
+    b"env: A=1\n\t2\nworkdir:a\nuser: \nenv: B\nother\nuser: u",
+]
+
+DIFF = [
+    filled + parts(*texts)
+    for filled in (b"-", b"a", b"b")
+    for texts in (("a\nb\nc\n\nb\nf\na", "c\nb\n\na\nf\nb\nc\n"), ("Aa\n+x\r\n", "BB\n+x\r\n\n"), ("", "a"))
+]
+
 SEEDS = {
-    "request": REQUEST,
+    "request": REQUEST + CHANNEL,
     "frame": FRAME,
     "tree": TREE,
     "policy": POLICY,
     "proxy": PROXY,
     "model": MODEL,
     "editor": EDITOR,
+    "image": IMAGE,
+    "diff": DIFF,
 }

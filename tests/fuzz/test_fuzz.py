@@ -18,6 +18,7 @@ SOURCES = {
         "daemon/server/tools.c",
         "daemon/policy/allowance.c",
         "daemon/base/json*.c",
+        "daemon/wire/channel.c",
     ],
     "frame": ["daemon/server/guest_methods.c", "daemon/base/error.c"],
     "tree": ["daemon/wire/tree_unpack.c", "tests/fuzz/fuzz_tree.c"],
@@ -25,6 +26,8 @@ SOURCES = {
     "proxy": ["daemon/egress/http.c", "daemon/egress/message.c", "tests/fuzz/fuzz_proxy.c"],
     "model": [f"client/agent/{name}.c" for name in ("anthropic", "http", "model", "openai", "text", "text_calls")],
     "editor": ["daemon/guest/text.c", "tests/fuzz/fuzz.c"],
+    "image": ["client/image/manifest.c", "client/image/settings.c", "daemon/wire/image_settings.h"],
+    "diff": ["tests/fuzz/fuzz.c", "tests/fuzz/fuzz_diff.c"],
 }
 
 
