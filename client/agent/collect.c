@@ -174,7 +174,8 @@ static int fetch_exchange(const struct episode *episode, const char *kind, int n
                 return 1;
         if (FORMAT(copy, "%s/%s", episode->folder, basename(path)) < 0)
                 return error_errno(err, ENAMETOOLONG, "name the copy of %s", path);
-        return sbx_copy_out(workspace->sbx, workspace->sandbox, path, copy, NULL, err) < 0 ? -EIO : 1;
+        int r = sbx_copy_out(workspace->sbx, workspace->sandbox, path, copy, NULL, err);
+        return r < 0 ? r : 1;
 }
 
 /* With --save_litellm_response. A request's number has no gap before it, and may lack a response. */
@@ -184,24 +185,14 @@ static int fetch_exchanges(const struct episode *episode, struct error *err)
                 int r = fetch_exchange(episode, "request", number, err);
                 if (r == 0)
                         break;
-                if (r < 0 || fetch_exchange(episode, "response", number, err) < 0) {
+                if (r > 0)
+                        r = fetch_exchange(episode, "response", number, err);
+                if (r < 0) {
                         error_prefix(err, "cannot fetch saved request %d or its response", number);
-                        return -EIO;
+                        return r;
                 }
         }
         return 0;
-}
-
-/* The first fault is the one to report; a later one is only mentioned. */
-static void note_failed_fetch(struct episode *episode, const struct error *err)
-{
-        episode->is_incomplete |= err->kind != ERR_SANDBOX_ENDED;
-        if (episode->stop == STOP_ERROR || episode->stop == STOP_INTERRUPTED) {
-                display_warning("%s", err->message);
-                return;
-        }
-        episode->error = *err;
-        episode_fail(episode);
 }
 
 /* Where a rule asks about submit, the model's own has been approved already. */
@@ -270,8 +261,9 @@ int collect_run(struct episode *episode, struct error *err)
         }
         if (episode->stop == STOP_SUBMITTED)
                 fetch_submission(episode);
-        if (json_flag(episode->metadata, "save_responses", false) && fetch_exchanges(episode, err) < 0)
-                note_failed_fetch(episode, err);
+        r = json_flag(episode->metadata, "save_responses", false) ? fetch_exchanges(episode, err) : 0;
+        if (r < 0)
+                episode_note_fault(episode, r, err);
         episode->workspace.kept = json_flag(episode->metadata, "keep", false);
         int code = run_end(episode, err);
         if (!episode->workspace.kept)

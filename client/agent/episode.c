@@ -246,11 +246,10 @@ static void record_state(struct episode *episode)
                 secret_mask_json(episode->trajectory);
 }
 
-/* The first fault is the one to report; a later one is only mentioned. */
-static bool note_fault(struct episode *episode, const struct error *err)
+bool episode_note_fault(struct episode *episode, int code, const struct error *err)
 {
-        episode->is_incomplete |=
-                err->kind != ERR_SANDBOX_ENDED && err->kind != ERR_DENIED && err->kind != ERR_NOT_FOUND;
+        bool is_final = err->kind == ERR_SANDBOX_ENDED || err->kind == ERR_DENIED || err->kind == ERR_NOT_FOUND;
+        episode->is_incomplete |= code != -EIO || !is_final;
         if (episode->stop == STOP_ERROR || episode->stop == STOP_INTERRUPTED) {
                 if (episode->shown && strcmp(err->message, episode->error.message) != 0)
                         display_warning("%s", err->message);
@@ -277,12 +276,13 @@ bool episode_save(struct episode *episode)
         if (!is_time_to_save(episode))
                 return true;
         record_state(episode);
-        if (!episode->folder || folder_save_json(episode->folder, "trajectory.json", episode->trajectory, &err) >= 0)
+        int r = episode->folder ? folder_save_json(episode->folder, "trajectory.json", episode->trajectory, &err) : 0;
+        if (r >= 0)
                 return true;
         /* The disk is then the sandbox's, which the model may have filled and may yet clear. */
         if (workspace_is_here(&episode->workspace))
                 return false;
-        note_fault(episode, &err);
+        episode_note_fault(episode, r, &err);
         record_state(episode);
         return false;
 }
@@ -320,8 +320,9 @@ static int fetch_files(struct episode *episode, struct error *err)
                 return 0;
         }
 
-        if (sbx_copy_out(workspace->sbx, workspace->sandbox, output_dir, files, &copied, err) < 0)
-                return -EIO;
+        int r = sbx_copy_out(workspace->sbx, workspace->sandbox, output_dir, files, &copied, err);
+        if (r < 0)
+                return r;
         if (copied.skipped > 0)
                 display_warning("%" PRId64 " unsafe or special files were left out of %s", copied.skipped, files);
         return 0;
@@ -347,10 +348,12 @@ void episode_finish(struct episode *episode)
         struct error err;
 
         if (episode->workspace.sandbox[0]) {
-                if (fetch_answer(episode, &err) < 0)
-                        note_fault(episode, &err);
-                if (episode->folder && fetch_files(episode, &err) < 0)
-                        note_fault(episode, &err);
+                int r = fetch_answer(episode, &err);
+                if (r < 0)
+                        episode_note_fault(episode, r, &err);
+                r = episode->folder ? fetch_files(episode, &err) : 0;
+                if (r < 0)
+                        episode_note_fault(episode, r, &err);
                 if (episode->folder)
                         fetch_changes(episode);
         }

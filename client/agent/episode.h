@@ -52,6 +52,12 @@ bool episode_open(struct episode *episode);
 /* Stops the episode because of `error`, or of an interrupt if there was one. Returns false. */
 bool episode_fail(struct episode *episode);
 
+/*
+ * For a failure to save something: `code` is -EIO if the daemon reported it. The first fault stops the episode, and a
+ * later one is only mentioned. Returns false.
+ */
+bool episode_note_fault(struct episode *episode, int code, const struct error *err);
+
 /* `call` is {name, arguments}, or NULL for a reply without one. */
 cJSON *episode_add_step(struct episode *episode, int64_t turn, const cJSON *call);
 

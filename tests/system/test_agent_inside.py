@@ -291,6 +291,18 @@ def test_collect_says_that_a_sandbox_is_stalled(run, collect, model, start_small
     assert collect(daemon=daemon).answer == "42"
 
 
+def test_the_sandbox_stays_while_its_files_cannot_be_written_here(run, collect, model, daemon, scratch):
+    finished_inside(run, model(answer("42")), daemon)
+    files = max(scratch.glob("output/*")) / "files"
+    files.mkdir()
+    subprocess.run(["chattr", "+i", files], check=True)
+    try:
+        assert "the sandbox stays" in collect().stderr
+    finally:
+        subprocess.run(["chattr", "-i", files], check=True)
+    assert (collect().code, (files / "answer.txt").exists()) == (0, True)
+
+
 def test_the_sandbox_stays_until_its_saved_requests_are_fetched(run, collect, model, daemon, client, scratch):
     finished_inside(run, model(answer("42")), daemon, "--save_litellm_response")
     obstacle = max(scratch.glob("output/*")) / "response_001.json"

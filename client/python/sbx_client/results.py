@@ -163,6 +163,7 @@ class SandboxDetails(SandboxSummary):
     mounts: list[dict[str, str]]
     first_host_id: int
     cgroup: str
+    files_kept: bool = False
 
 
 @dataclass(slots=True)
