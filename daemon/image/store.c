@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/stat.h>
+#include <time.h>
 
 #include "base/fs.h"
 #include "base/io.h"
@@ -118,11 +120,39 @@ static int read_record(const struct store *store, uid_t owner, const char *name,
         return 0;
 }
 
+static bool is_unchanged(const struct stat *now, const struct stat *then)
+{
+        return now->st_dev == then->st_dev && now->st_ino == then->st_ino && now->st_size == then->st_size &&
+               now->st_ctim.tv_sec == then->st_ctim.tv_sec && now->st_ctim.tv_nsec == then->st_ctim.tv_nsec;
+}
+
+/* Every create reads a record, mostly the last one again. A young file could change without its time showing it. */
+static int recall_record(const struct store *store, uid_t owner, const char *name, struct image *image,
+                         struct error *err)
+{
+        static struct stat last_file;
+        static struct image last;
+        struct stat file;
+
+        if (fstatat(store->images_fd, record_of(owner, name).text, &file, 0) < 0)
+                return errno == ENOENT ? -ENOENT : read_record(store, owner, name, image, err);
+        if (is_unchanged(&file, &last_file) && last.owner == owner && strcmp(last.name, name) == 0) {
+                *image = last;
+                return 0;
+        }
+        int r = read_record(store, owner, name, image, err);
+        if (r == 0 && time(NULL) > file.st_ctim.tv_sec + 1) {
+                last_file = file;
+                last = *image;
+        }
+        return r;
+}
+
 int store_find(const struct store *store, uid_t user, const char *name, struct image *image, struct error *err)
 {
-        int r = user != 0 ? read_record(store, user, name, image, err) : -ENOENT;
+        int r = user != 0 ? recall_record(store, user, name, image, err) : -ENOENT;
         for (; r == -ENOENT && store; store = store->lender)
-                r = read_record(store, 0, name, image, err);
+                r = recall_record(store, 0, name, image, err);
         if (r != -ENOENT)
                 return r;
         if (strcmp(name, "default") == 0)

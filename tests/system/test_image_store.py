@@ -5,6 +5,7 @@ import gzip
 import hashlib
 import io
 import tarfile
+import time
 
 import pytest
 
@@ -153,3 +154,13 @@ def test_no_file_of_an_image_is_stored_under_an_id_beyond_a_sandboxs(empty, owne
     status = (empty.state / "layers" / digest.removeprefix("sha256:") / "file").stat()
     assert max(status.st_uid, status.st_gid) <= 65535
     assert client.call("audit", event="call")["records"][-1]["digest"] == digest
+
+
+def test_a_record_that_changes_after_creates_have_read_it_is_read_again(empty):
+    client = empty.connect()
+    import_bytes(client, "one", tar_of({"f": b"old"}))
+    record = empty.state / "images/one.json"
+    wait_until(lambda: time.time() > record.stat().st_ctime + 2.1)
+    assert [client.create("one").read("/f") for _ in range(2)] == [b"old", b"old"]
+    import_bytes(client, "one", tar_of({"f": b"new"}))
+    assert client.create("one").read("/f") == b"new"
