@@ -98,7 +98,7 @@ static bool wants_more(const struct pool *pool)
         TAILQ_FOREACH(member, &pool->members, pool_link)
                 starting += member->state == SANDBOX_STARTING;
         bool is_outrun = pool->size - starting < server->config.pool / 2;
-        return pool->size < server->config.pool && starting < (is_outrun ? 2 : 1);
+        return pool->size < server->config.pool && starting < (is_outrun ? (int64_t)server->builders.size : 1);
 }
 
 static bool add_member(struct pool *pool)

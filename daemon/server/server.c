@@ -163,7 +163,7 @@ static int start_crews(struct server *server, struct error *err)
 {
         cpu_set_t cpus;
         int builders = sched_getaffinity(0, sizeof(cpus), &cpus) == 0 ? CPU_COUNT(&cpus) : 2;
-        builders = MIN(MAX(builders, 2), CREW_MAX);
+        builders = MIN(builders + 1, CREW_MAX); /* a build waits for the kernel now and then */
 
         /* Or each copy of a builder would look up the same library functions again. */
         setenv("LD_BIND_NOW", "1", true);

@@ -75,6 +75,13 @@ def test_the_process_limit_holds_and_is_reported(daemon, client):
     assert sandbox.bash("/bin/true")["limits_hit"] == []
 
 
+def test_a_hit_of_the_process_limit_is_reported_when_no_fork_succeeds(daemon, client):
+    sandbox = limited(daemon, client)
+    assert sandbox.bash("true")["limits_hit"] == []
+    cgroup_file(daemon, sandbox, "pids", "pids.max", "pids.max").write_text("2")
+    assert sandbox.bash("/bin/true", timeout_s=0.2)["limits_hit"] == ["pids"]
+
+
 @pytest.mark.parametrize("storage", ["disk", "memory"])
 def test_a_full_disk_says_so_and_recovers(client, storage):
     sandbox = client.create(storage=storage, limits={"disk_bytes": 16 * MIB})
