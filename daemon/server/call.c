@@ -91,6 +91,7 @@ int call_reply(struct call *call, cJSON *result)
         if (call->tool)
                 json_set_text(result, "tool", call->tool);
         audit_end_call(call, result, NULL);
+        followers_note_end(call, result);
         if (call->done)
                 call->done(call->done_context, result, NULL);
         if (call->connection && call->id)
@@ -104,6 +105,7 @@ void call_fail(struct call *call, const struct error *err)
 {
         err = call->failure ? call->failure : err;
         audit_end_call(call, NULL, err);
+        followers_note_end(call, NULL);
         if (call->done)
                 call->done(call->done_context, NULL, err);
         if (call->connection && call->id) {
@@ -155,9 +157,11 @@ static int64_t count_values(const cJSON *json)
         return count;
 }
 
-static int admit(struct call *call, struct error *err)
+int call_admit(struct call *call, struct error *err)
 {
         const struct user *user = call->user;
+        if (call->charged > 0)
+                return 0;
         if (call->server->metrics.calls_in_flight > call->server->config.ceiling.calls)
                 return error_set(err, ERR_UNAVAILABLE,
                                  "the daemon has reached its ceiling of calls in flight; retry later");
@@ -180,6 +184,9 @@ static void note_subject(struct call *call)
 static int run(struct call *call, struct error *err)
 {
         call->params = json_get(call->request, "params") ?: json_set(call->request, "params", cJSON_CreateObject());
+        int waits = follower_resolve(call, err);
+        if (waits != 0)
+                return MIN(waits, 0);
         note_subject(call);
 
         const char *name = json_text(call->request, "method", "");
@@ -193,11 +200,18 @@ static int run(struct call *call, struct error *err)
                 return -EINVAL;
         if (method->root_only && call->user->uid != 0)
                 return error_set(err, ERR_DENIED, "only root may call %s; try sudo", name);
-        if (!method->unmetered && admit(call, err) < 0)
+        if (!method->unmetered && call_admit(call, err) < 0)
                 return -EDQUOT;
         if (!method->only_stops && !method->polls && audit_admit(call, err) < 0)
                 return -EIO;
         return method->run(call, err);
+}
+
+void call_run(struct call *call)
+{
+        struct error err;
+        if (run(call, &err) < 0)
+                call_fail(call, &err);
 }
 
 static struct call *call_new(struct server *server, struct user *user)
@@ -244,10 +258,10 @@ void call_start(struct connection *connection, struct parsed *parsed, size_t siz
         call->request_size = size;
         call->id = id;
         audit_begin_call(call, TAKE_PTR(parsed->summary));
+        followers_note_request(connection, call);
         LIST_INSERT_HEAD(&connection->calls, call, link);
         call->server->metrics.calls++;
-        if (run(call, &err) < 0)
-                call_fail(call, &err);
+        call_run(call);
 }
 
 void call_start_inner(const struct call *outer, const char *method, cJSON *params, call_done *done, void *context)
@@ -269,8 +283,7 @@ void call_start_inner(const struct call *outer, const char *method, cJSON *param
         call->done_context = context;
         audit_begin_call(call, summary_of_params(params));
         LIST_INSERT_HEAD(&call->connection->calls, call, link);
-        if (run(call, &err) < 0)
-                call_fail(call, &err);
+        call_run(call);
 }
 
 static bool is_same_id(const cJSON *one, const cJSON *other)

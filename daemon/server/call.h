@@ -31,6 +31,11 @@ struct call {
         void *context;
         struct timer timer;
 
+        /* See follower.h. */
+        int follower_count;
+        struct followers *waits_among;
+        TAILQ_ENTRY(call) follower_link;
+
         /* Of a call that the daemon makes for itself. */
         call_done *done;
         void *done_context;
@@ -40,6 +45,12 @@ LIST_HEAD(call_list, call);
 
 /* Checks the request, which it takes out of `parsed`, and runs its method. */
 void call_start(struct connection *connection, struct parsed *parsed, size_t size);
+
+/* Checks the parameters and runs the method, or fails the call. */
+void call_run(struct call *call);
+
+/* Counts the call against its user's quotas, unless that has been done. */
+int call_admit(struct call *call, struct error *err);
 
 /* A call with no client. Takes `params`. Returns NULL without memory. */
 struct call *call_new_own(struct server *server, struct user *user, const char *method, cJSON *params);

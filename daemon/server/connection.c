@@ -101,6 +101,7 @@ void connection_send_error(struct connection *connection, const cJSON *id, const
 
 void connection_refuse_request(struct connection *connection, const cJSON *id, const struct error *err)
 {
+        followers_note_request(connection, NULL);
         audit_note_bad_request(connection->server, connection->user, err);
         connection_send_error(connection, id, err);
 }
@@ -280,6 +281,7 @@ static struct connection *open_as(struct server *server, int fd, const struct cr
                 return NULL;
         }
         connection->server = server;
+        TAILQ_INIT(&connection->followers.waiting);
         if (admit(connection, fd, known, &err) < 0 || !connection->user) {
                 server->metrics.errors[err.kind]++;
                 connection_refuse(fd, &err);
@@ -323,6 +325,7 @@ void connection_close(struct connection *connection, const struct error *reason)
         connection->server->metrics.connections--;
         LIST_REMOVE(connection, link);
         timer_stop(&connection->next_turn);
+        timer_stop(&connection->followers.due);
         port_close(&connection->port);
         free(connection->caller.groups);
         free(connection);

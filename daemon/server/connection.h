@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/random.h"
+#include "server/follower.h"
 #include "server/parser.h"
 #include "server/server.h"
 
@@ -21,6 +22,7 @@ struct connection {
         bool streams_paused;
         char pinned[RANDOM_ID_SIZE]; /* the sandbox that it comes from, if any */
         struct channel *channel;     /* by which it came, while that sandbox lasts */
+        struct followers followers;
         LIST_HEAD(, call) calls;
         LIST_HEAD(, sandbox) sandboxes; /* the unnamed ones, which end with it */
 };

@@ -28,6 +28,7 @@ server = declare_dependency(
       'diff.c',
       'egress.c',
       'egress_answers.c',
+      'follower.c',
       'fork.c',
       'gate.c',
       'gateways.c',

@@ -30,8 +30,8 @@ struct bench {
         int64_t mebibytes;
 
         char sandbox[64]; /* the pooled daemon's sandbox for the measure in hand, if it asked for one */
-        pid_t python;
-        int python_fd;
+        pid_t partner;    /* a process that lasts through the samples of one measure */
+        int partner_fd;
 };
 
 struct unit {
@@ -53,8 +53,9 @@ struct measure {
 };
 
 /* latency.c */
-extern const struct measure bare_bash, bubblewrap_start, pooled_start, cold_memory_start, cold_disk_start, bash_call,
-        python_call, sbxctl_run, busy_bare_bash, busy_bash_call, crun_start, runc_start, gvisor_start, docker_start;
+extern const struct measure bare_bash, bubblewrap_start, pooled_start, pooled_start_in_turns, bare_chain,
+        cold_memory_start, cold_disk_start, bash_call, python_call, sbxctl_run, busy_bare_bash, busy_bash_call,
+        crun_start, runc_start, gvisor_start, docker_start;
 /* load.c */
 extern const struct measure bubblewrap_rate, sustained_rate, bubblewrap_idle, idle_memory, idle_disk, call_among_few,
         call_in_crowd;
@@ -73,8 +74,11 @@ extern const struct measure archive_copy, snapshot_take, snapshot_start, unshare
 
 /* steps.c: what the measures are made of. */
 
-/* Creates a sandbox and checks its first `echo`. */
-int sandbox_start(const struct bench *bench, struct sbx *sbx, const char *storage, char id[64], struct error *err);
+/* These create a sandbox and check its first `echo`: one sends both requests at once, and one waits for the id. */
+typedef int sandbox_starter(const struct bench *bench, struct sbx *sbx, const char *storage, char id[64],
+                            struct error *err);
+sandbox_starter sandbox_start;
+sandbox_starter sandbox_start_in_turns;
 int sandbox_echo(struct sbx *sbx, const char *id, struct error *err);
 int sandbox_destroy(struct sbx *sbx, const char *id, struct error *err);
 

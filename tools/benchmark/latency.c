@@ -38,23 +38,29 @@ static int sample_sbxctl(struct bench *bench, const char *variant, double *value
                             value, err);
 }
 
-static int time_start(const struct bench *bench, struct sbx *sbx, const char *storage, double *value, struct error *err)
+static int time_start(sandbox_starter *starter, const struct bench *bench, struct sbx *sbx, const char *storage,
+                      double *value, struct error *err)
 {
         char id[64];
         double start = seconds_now();
-        int r = sandbox_start(bench, sbx, storage, id, err);
+        int r = starter(bench, sbx, storage, id, err);
         *value = milliseconds_since(start);
         return r < 0 ? r : sandbox_destroy(sbx, id, err);
 }
 
 static int sample_pooled(struct bench *bench, const char *storage, double *value, struct error *err)
 {
-        return time_start(bench, bench->pooled.sbx, storage, value, err);
+        return time_start(sandbox_start, bench, bench->pooled.sbx, storage, value, err);
+}
+
+static int sample_pooled_in_turns(struct bench *bench, const char *storage, double *value, struct error *err)
+{
+        return time_start(sandbox_start_in_turns, bench, bench->pooled.sbx, storage, value, err);
 }
 
 static int sample_cold(struct bench *bench, const char *storage, double *value, struct error *err)
 {
-        return time_start(bench, bench->cold.sbx, storage, value, err);
+        return time_start(sandbox_start, bench, bench->cold.sbx, storage, value, err);
 }
 
 static int sample_call(struct bench *bench, const char *variant, double *value, struct error *err)
@@ -89,44 +95,65 @@ static int sample_runtime(struct bench *bench, const char *variable, double *val
         return time_process(NULL, words, value, err);
 }
 
-static int start_python(struct bench *bench, struct error *err)
+static int start_partner(struct bench *bench, const char *const *command, struct error *err)
 {
         int ends[2];
         if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
                 return error_errno(err, errno, "make a socket pair");
         AUTO_CLOSE int theirs = ends[1];
 
-        bench->python_fd = ends[0];
-        bench->python =
-                process_start(NULL, COMMAND("python3", "-B", bench->python_script, bench->sandbox), theirs, err);
-        return MIN(bench->python, 0);
+        bench->partner_fd = ends[0];
+        bench->partner = process_start(NULL, command, theirs, err);
+        return MIN(bench->partner, 0);
 }
 
 /* One interpreter takes all the samples, as one process does the peer's. A byte asks for one, and a double answers. */
 static int sample_python_call(struct bench *bench, const char *variant, double *value, struct error *err)
 {
-        if (bench->python == 0 && start_python(bench, err) < 0)
+        if (bench->partner == 0 &&
+            start_partner(bench, COMMAND("python3", "-B", bench->python_script, bench->sandbox), err) < 0)
                 return -EIO;
-        if (send(bench->python_fd, "", 1, MSG_NOSIGNAL) < 0 ||
-            read_exactly(bench->python_fd, value, sizeof(*value)) < 0)
+        if (send(bench->partner_fd, "", 1, MSG_NOSIGNAL) < 0 ||
+            read_exactly(bench->partner_fd, value, sizeof(*value)) < 0)
                 return error_set(err, ERR_INTERNAL, "%s gave no figure", bench->python_script);
         return 0;
 }
 
-static int stop_python(struct bench *bench, struct error *err)
+/* The least that a call over as many hops can take: the simplest loop in bash, two copying processes away each way. */
+static int sample_bare_chain(struct bench *bench, const char *variant, double *value, struct error *err)
 {
-        close_and_reset(&bench->python_fd);
-        return process_wait(TAKE_VALUE(bench->python, 0), bench->python_script, err);
+        static const char chain[] = "cat | cat | while read -r line; do eval \"$line\"; done | cat | cat";
+        static const char line[] = "echo hi\n";
+        char reply[sizeof("hi")];
+
+        if (bench->partner == 0 && start_partner(bench, COMMAND("bash", "-c", chain), err) < 0)
+                return -EIO;
+        double start = seconds_now();
+        int r = write_all(bench->partner_fd, line, strlen(line));
+        if (r == 0)
+                r = read_exactly(bench->partner_fd, reply, sizeof(reply));
+        *value = milliseconds_since(start);
+        return r < 0 ? error_errno(err, r, "talk to the chain") : 0;
+}
+
+static int stop_partner(struct bench *bench, struct error *err)
+{
+        close_and_reset(&bench->partner_fd);
+        return process_wait(TAKE_VALUE(bench->partner, 0), "the measured process", err);
 }
 
 const struct measure bare_bash = { "bash -c true", &milliseconds, sample_bare_bash };
 const struct measure bubblewrap_start = { "bubblewrap", &milliseconds, sample_bubblewrap };
 const struct measure pooled_start = { "create to first echo, pooled", &milliseconds, sample_pooled, "disk" };
+const struct measure pooled_start_in_turns = { "create, then first echo, pooled", &milliseconds, sample_pooled_in_turns,
+                                               "disk" };
+const struct measure bare_chain = { "echo hi through cats, no sandbox", &milliseconds, sample_bare_chain,
+                                    .finish = stop_partner };
 const struct measure cold_memory_start = { "create to first echo, cold, memory", &milliseconds, sample_cold, "memory" };
 const struct measure cold_disk_start = { "create to first echo, cold, disk", &milliseconds, sample_cold, "disk" };
 const struct measure bash_call = { "bash call of echo hi", &milliseconds, sample_call, .needs_sandbox = true };
 const struct measure python_call = { "bash call from Python", &milliseconds,         sample_python_call,
-                                     .needs_sandbox = true,   .pauses_itself = true, .finish = stop_python };
+                                     .needs_sandbox = true,   .pauses_itself = true, .finish = stop_partner };
 const struct measure sbxctl_run = { "sbxctl run -- true", &milliseconds, sample_sbxctl };
 const struct measure busy_bare_bash = { "bash -c true", &milliseconds, sample_burst };
 const struct measure busy_bash_call = { "bash call, back to back", &milliseconds, sample_burst, "call",

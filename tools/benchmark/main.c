@@ -18,10 +18,12 @@ static const struct row {
         bool shows_difference;
 } rows[] = {
         { &pooled_start, &bubblewrap_start },
+        { &pooled_start_in_turns, &bubblewrap_start },
         { &cold_memory_start, &bubblewrap_start },
         { &cold_disk_start, &bubblewrap_start },
         { &sbxctl_run, &bubblewrap_start },
         { &bash_call, &bare_bash },
+        { &bare_chain, &bare_bash },
         { &busy_bash_call, &busy_bare_bash },
         { &python_call, &bash_call, .shows_difference = true },
         { &sustained_rate, &bubblewrap_rate },

@@ -17,11 +17,16 @@ double seconds_now(void)
         return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
-int sandbox_echo(struct sbx *sbx, const char *id, struct error *err)
+static int64_t send_echo(struct sbx *sbx, const char *id, struct error *err)
 {
         cJSON *params = sbx_params(id);
         json_set_text(params, "command", "echo hi");
-        AUTO_JSON cJSON *result = sbx_call(sbx, "bash", params, err);
+        return sbx_send(sbx, "bash", params, err);
+}
+
+static int check_echo(struct sbx *sbx, int64_t call, struct error *err)
+{
+        AUTO_JSON cJSON *result = call < 0 ? NULL : sbx_wait(sbx, call, err);
         if (!result)
                 return -EIO;
         if (strcmp(json_text(result, "stdout", ""), "hi\n") != 0)
@@ -29,16 +34,37 @@ int sandbox_echo(struct sbx *sbx, const char *id, struct error *err)
         return 0;
 }
 
-int sandbox_start(const struct bench *bench, struct sbx *sbx, const char *storage, char id[64], struct error *err)
+int sandbox_echo(struct sbx *sbx, const char *id, struct error *err)
+{
+        return check_echo(sbx, send_echo(sbx, id, err), err);
+}
+
+static int64_t send_create(const struct bench *bench, struct sbx *sbx, const char *storage, struct error *err)
 {
         cJSON *params = cJSON_CreateObject();
         json_set_text(params, "image", bench->image);
         json_set_text(params, "storage", storage);
-        AUTO_JSON cJSON *result = sbx_call(sbx, "create", params, err);
-        if (!result)
-                return -EIO;
+        return sbx_send(sbx, "create", params, err);
+}
+
+static int take_id(struct sbx *sbx, int64_t call, char id[64], struct error *err)
+{
+        AUTO_JSON cJSON *result = call < 0 ? NULL : sbx_wait(sbx, call, err);
         format_into(id, 64, "%s", json_text(result, "sandbox", ""));
-        return sandbox_echo(sbx, id, err);
+        return result ? 0 : -EIO;
+}
+
+int sandbox_start(const struct bench *bench, struct sbx *sbx, const char *storage, char id[64], struct error *err)
+{
+        int64_t create = send_create(bench, sbx, storage, err);
+        int64_t echo = create < 0 ? create : send_echo(sbx, ".", err);
+        return take_id(sbx, create, id, err) < 0 ? -EIO : check_echo(sbx, echo, err);
+}
+
+int sandbox_start_in_turns(const struct bench *bench, struct sbx *sbx, const char *storage, char id[64],
+                           struct error *err)
+{
+        return take_id(sbx, send_create(bench, sbx, storage, err), id, err) < 0 ? -EIO : sandbox_echo(sbx, id, err);
 }
 
 int sandbox_destroy(struct sbx *sbx, const char *id, struct error *err)
