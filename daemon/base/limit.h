@@ -15,6 +15,7 @@
 #define LIMIT_JSON_INTEGER ((INT64_C(1) << 53) - 1)
 #define LIMIT_REQUEST_ID_BYTES 256
 #define LIMIT_FOLLOWERS 16 /* calls that wait for one create */
+#define LIMIT_FOLLOWER_BYTES (64 * KIB)
 #define LIMIT_CONFIG_FILE_BYTES MIB
 
 /* Names and paths */

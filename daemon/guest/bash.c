@@ -112,7 +112,8 @@ static void finish_call(struct command *command)
         frame_put_number(result, "shell_restarted", launched && TAKE_VALUE(owner->restarted, false));
         if (job > 0)
                 frame_put_number(result, "job", job);
-        if (call->ended && !command_is_aborted(command) && !command->forked && shell_is_running(&owner->shell))
+        bool survived = call->ended && !command_is_aborted(command) && shell_is_running(&owner->shell);
+        if (survived && !command->forked && shell_count == 1)
                 frame_put_number(result, "never_forked", true);
         call_end_result(&command->call);
         free_call(call);

@@ -21,14 +21,14 @@
 
 /* Only the first reading finds stdin open. The first `trap` costs a hundred system calls, so it is done ahead. */
 #define START \
-        "((1)) 3<&0 && __sbx=(0 0 0) BASH_ARGV0=bash && \\trap -p DEBUG; " \
+        "((1)) 3<&0 && __sbx[99]=1 BASH_ARGV0=bash && \\trap -p DEBUG; " \
         "\\exec <&- >&- 2>&-; \\builtin shopt -s expand_aliases"
 
 /* Without `exit`, an unset variable is fatal too. */
 #define QUIT "{ \\builtin exit \"$__sbx\"; ${__sbx[9]?}; }"
 
-/* False in a new shell, whose array is longer. Whoever reads the status drops the 256. */
-#define TAKE_STATUS "((__sbx = ${#__sbx[@]} > 2 ? 0 : 256 + $?))"
+/* False in a new shell, which alone has that item. Whoever reads the status drops the 256. */
+#define TAKE_STATUS "((__sbx = ${__sbx[99]-0} ? 0 : 256 + $?))"
 
 /* These last for one call. They end before its status is sent, or a trace would reach the next call's output. */
 #define RESET_OPTIONS "\\builtin set +euxvt +o pipefail"

@@ -90,8 +90,8 @@ int call_reply(struct call *call, cJSON *result)
         }
         if (call->tool)
                 json_set_text(result, "tool", call->tool);
-        audit_end_call(call, result, NULL);
         followers_note_end(call, result);
+        audit_end_call(call, result, NULL);
         if (call->done)
                 call->done(call->done_context, result, NULL);
         if (call->connection && call->id)
@@ -104,8 +104,8 @@ int call_reply(struct call *call, cJSON *result)
 void call_fail(struct call *call, const struct error *err)
 {
         err = call->failure ? call->failure : err;
-        audit_end_call(call, NULL, err);
         followers_note_end(call, NULL);
+        audit_end_call(call, NULL, err);
         if (call->done)
                 call->done(call->done_context, NULL, err);
         if (call->connection && call->id) {
@@ -300,6 +300,15 @@ struct call *call_find_target(const struct call *call, struct error *err)
                 if (target != call && is_same_id(target->id, json_get(call->params, "call")))
                         return target;
         error_format(err, ERR_NOT_FOUND, "no call with that id is in flight on this connection");
+        return NULL;
+}
+
+struct call *call_find_started(const struct call *call, struct error *err)
+{
+        struct call *target = call_find_target(call, err);
+        if (!target || !target->waits_among)
+                return target;
+        error_format(err, ERR_UNAVAILABLE, "that call is still waiting for its sandbox");
         return NULL;
 }
 

@@ -74,6 +74,9 @@ int call_reserve(struct call *call, int64_t bytes, struct error *err);
 /* The call in flight on the same connection that the parameter `call` names. */
 struct call *call_find_target(const struct call *call, struct error *err);
 
+/* The same, unless it is waiting for a create. */
+struct call *call_find_started(const struct call *call, struct error *err);
+
 void call_print_id(struct buffer *out, const cJSON *id);
 
 /* Starts the parameters of a notification about the call. */

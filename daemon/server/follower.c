@@ -70,6 +70,9 @@ void followers_note_end(struct call *call, const cJSON *result)
         const char *id = json_text(result, "sandbox", NULL);
         struct call *waiting;
 
+        /* Without a sandbox, nothing masks the secrets that its create gave. */
+        if (is_follower(call))
+                cJSON_Delete(TAKE_PTR(call->audit.params));
         if (followers && followers->leader == call) {
                 followers->leader = NULL;
                 FORMAT(followers->sandbox, "%s", id ? id : "");
@@ -99,6 +102,10 @@ int follower_resolve(struct call *call, struct error *err)
         struct followers *followers = call->connection ? &call->connection->followers : NULL;
         if (!followers || !is_follower(call))
                 return 0;
+        /* All that wait for a create go on in one turn of the loop. */
+        if (call->request_size > LIMIT_FOLLOWER_BYTES)
+                return error_set(err, ERR_LIMIT_EXCEEDED, "a request for '.' may have %d KiB; give the sandbox's id",
+                                 (int)(LIMIT_FOLLOWER_BYTES / KIB));
         if (followers->sandbox[0]) {
                 name_sandbox(call, followers->sandbox);
                 return 0;

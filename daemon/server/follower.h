@@ -24,7 +24,7 @@ struct followers {
 /* For each request of a client, before it runs. NULL stands for one that could not be read. */
 void followers_note_request(struct connection *connection, struct call *call);
 
-/* For each call that ends. `result` is NULL if it failed. */
+/* For each call that ends, before its audit record. `result` is NULL if it failed. */
 void followers_note_end(struct call *call, const cJSON *result);
 
 /* Puts the id in place of a ".". Returns 1 if the call must wait for that, after which call_run() follows. */

@@ -168,6 +168,16 @@ bool pool_has_stock(const struct server *server, const struct blueprint *bluepri
         return false;
 }
 
+/* Builds may finish out of order. */
+static struct sandbox *readiest(const struct pool *pool)
+{
+        struct sandbox *member;
+        TAILQ_FOREACH(member, &pool->members, pool_link)
+                if (member->state == SANDBOX_RUNNING)
+                        return member;
+        return TAILQ_FIRST(&pool->members);
+}
+
 struct sandbox *pool_take(struct server *server, const struct blueprint *blueprint, bool is_usual)
 {
         if (server->config.pool == 0 || blueprint->preallocated)
@@ -189,7 +199,7 @@ struct sandbox *pool_take(struct server *server, const struct blueprint *bluepri
         TAILQ_INSERT_HEAD(&server->pools, pool, link);
         timer_start(&pool->expiry, LIMIT_POOL_IDLE_S * USEC_PER_SEC, expire);
 
-        struct sandbox *sandbox = TAILQ_EMPTY(&pool->members) ? NULL : leave(TAILQ_FIRST(&pool->members));
+        struct sandbox *sandbox = TAILQ_EMPTY(&pool->members) ? NULL : leave(readiest(pool));
         server->metrics.pool_hits += sandbox != NULL;
         if (wanted && !timer_is_running(&pool->refill))
                 timer_start(&pool->refill, pool->size > 0 ? REFILL_PAUSE_MS * USEC_PER_MSEC : 0, refill);

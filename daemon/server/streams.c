@@ -284,7 +284,7 @@ void streams_close(struct call *call)
 
 int method_input(struct call *call, struct error *err)
 {
-        const struct call *target = call_find_target(call, err);
+        const struct call *target = call_find_started(call, err);
         if (!target)
                 return -ENOENT;
         struct streams *streams = target->streams;

@@ -358,11 +358,9 @@ int task_start(struct call *call, struct error *err)
 
 static int steer_target(struct call *call, enum guest_frame type, struct error *err)
 {
-        const struct call *target = call_find_target(call, err);
+        const struct call *target = call_find_started(call, err);
         if (!target || user_check_room(call->user, 0, err) < 0)
                 return -EINVAL;
-        if (target->waits_among)
-                return error_set(err, ERR_UNAVAILABLE, "that call is still waiting for its sandbox");
         if (target->cancel != cancel_task || !target->method->guest->runs_workload)
                 return error_set(err, ERR_INVALID_PARAMS, "%s acts on a call to bash or exec, not to %s",
                                  call->method->name, target->method->name);

@@ -8,7 +8,7 @@
  *   - an array is its name repeated, an object is a record, `env` is "NAME=value" repeated, and null is absence.
  * sbxd always sends timeout_s for bash, and max_output_bytes. It keeps `sandbox`, `stream` and inline content to
  * itself, and adds oom_killed, limits_hit and, for bash and submit, `text`. A result of bash has `never_forked` if the
- * shell survived and nothing in the sandbox tried to start a process meanwhile.
+ * sandbox's only shell survived, and nothing tried to start a process meanwhile.
  *
  * Bulk data travels on channels: blocking stream sockets, made by sbxd and attached to the request. The field
  * `channels` is a mask of those present, and they come in the order of its bits. sbx-init alone holds them, relaying to

@@ -60,6 +60,8 @@ def test_waiting_calls_are_limited_and_can_be_cancelled(full):
         client.wait(surplus)
     with refused("unavailable", "waiting for its sandbox"):
         client.call("signal", call=cancelled, signal=2)
+    with refused("unavailable", "waiting for its sandbox"):
+        client.call("input", call=cancelled, end=True)
     client.call("cancel", call=cancelled)
     with refused("cancelled"):
         client.wait(cancelled)
@@ -92,4 +94,14 @@ def test_a_follower_is_audited_under_its_sandbox_with_secrets_masked(start_daemo
     client.call("bash", sandbox=".", command=": very-secret")
     log = (daemon.state / "audit.jsonl").read_text()
     assert client.wait(create)["sandbox"] in log.splitlines()[-1]
-    assert "very-secret" not in log
+
+    client.start("create", image="absent", secrets={"KEY": "very-secret"})
+    with refused("not_found"):
+        client.call("bash", sandbox=".", command=": very-secret")
+    assert "very-secret" not in (daemon.state / "audit.jsonl").read_text()
+
+
+def test_a_long_request_must_name_its_sandbox(client):
+    client.create()
+    with refused("limit_exceeded", "64 KiB"):
+        client.call("upload", sandbox=".", path="f", content="x" * 65536)
