@@ -94,7 +94,9 @@ def shared_daemon(prefix, sanitizer_reports):
         if socket := os.environ.get("SBX_TEST_SOCKET"):
             daemon = running_service(socket)
         else:
-            daemon = stack.enter_context(contextlib.closing(PrivateDaemon(prefix)))
+            daemon = stack.enter_context(
+                contextlib.closing(PrivateDaemon(prefix, images=os.environ.get("SBX_TEST_IMAGES")))
+            )
             daemon.start()
         daemon.take_baseline()
         daemon.ensure_image("minimal")

@@ -64,7 +64,7 @@ def test_quickstart_runs_the_example_admits_its_user_and_undoes_itself(scratch, 
     assert earlier.state.exists(), "quickstart did not make this folder"
 
 
-@pytest.mark.heavy
+@pytest.mark.large
 @pytest.mark.timeout(600)
 def test_the_benchmark_gives_a_ratio_in_every_row():
     result = run_tool("bench", "--quick")
