@@ -12,7 +12,7 @@ import os
 import select
 import socket
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ._steps import Blocking, Steps, Wait
@@ -29,7 +29,7 @@ _SEND_SOME = int(socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT)
 _RECEIVE_SOME = int(socket.MSG_CMSG_CLOEXEC | socket.MSG_DONTWAIT)
 _RIGHTS_BYTES = socket.CMSG_SPACE(16 * 4)
 encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
-_scan = json.JSONDecoder().scan_once  # type: ignore[attr-defined]
+scan = json.JSONDecoder().scan_once  # type: ignore[attr-defined]
 _pools: weakref.WeakSet["Pool"] = weakref.WeakSet()
 
 
@@ -101,22 +101,22 @@ class Connection:
                 return  # the daemon may have said why, and reading will tell
         self.usable = True
 
-    def call_now(self, method: str, params: str) -> Json | None:
+    def call_now(self, line: bytes, meanwhile: Callable[[], object]) -> Json | None:
         """The result, or None if the daemon had gone before the request could be sent."""
-        self._call += 1
+        self._call = 0
         self.reply = None
         self.usable = False
         try:
-            line = f'{{"jsonrpc":"2.0","id":{self._call},"method":"{method}","params":{params}}}\n'
-            self.socket.sendall(line.encode(), _SEND)
+            self.socket.sendall(line, _SEND)
         except ConnectionError:
             return None
         try:
             self.usable = True
+            meanwhile()
             self._input.poll()
             self.usable = False
             data = self.socket.recv(BLOCK_BYTES)
-            if data.find(b"\n") == len(data) - 1 > 0 and "result" in (reply := _scan(data.decode(), 0)[0]):
+            if data.find(b"\n") == len(data) - 1 > 0 and "result" in (reply := scan(data.decode(), 0)[0]):
                 self.reply = reply
                 self.usable = True
                 return reply["result"]  # type: ignore[no-any-return]
@@ -273,11 +273,12 @@ class Pool:
         finally:
             self.give_back(connection)
 
-    def call_now(self, method: str, params: str) -> Json:
-        """A blocking call without streams, whose parameters are JSON already.
+    def call_now(self, line: bytes, meanwhile: Callable[[], object]) -> Json:
+        """A blocking call without streams, as a whole request with the id 0, which is free on a quiet connection.
 
         Between a model's calls the CPU's caches go cold, and each further function then costs microseconds. So the
-        usual case, an idle connection and a reply in one piece, runs as little code as it can.
+        usual case, an idle connection and a reply in one piece, runs as little code as it can. `meanwhile` runs while
+        the daemon works, and can warm the code that will read the reply.
         """
         result = None
         try:
@@ -288,14 +289,17 @@ class Pool:
             self._busy.add(connection)
             try:
                 if connection.quiet and not self.closed:
-                    result = connection.call_now(method, params)
+                    result = connection.call_now(line, meanwhile)
             finally:
                 if result is None or self.closed or len(self._idle) >= IDLE_CONNECTIONS:
                     self.give_back(connection)
                 else:
                     self._busy.discard(connection)
                     self._idle.append(connection)
-        return Blocking._run(self.call(method, json.loads(params))) if result is None else result
+        if result is not None:
+            return result
+        request = json.loads(line)
+        return Blocking._run(self.call(request["method"], request["params"]))
 
     def close(self) -> None:
         """Calls in flight are woken to fail, and close their own connections."""

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from json.encoder import encode_basestring_ascii as quote
 from typing import Any, Literal, Self, TypedDict, Unpack
 
 from . import results
-from ._connection import BLOCK_BYTES, Json, Pool, encode
+from ._connection import BLOCK_BYTES, Json, Pool, encode, scan
 from ._steps import Awaiting, Blocking, Resource, Steps, operation
 from ._stream import StreamedCall, stream, transfer
 from ._tree_pack import pack
@@ -19,6 +20,16 @@ from .errors import NotFound, SandboxEnded, Unavailable
 from .process import AsyncProcess, Process
 from .results import Output, build
 from .tunnel import AsyncTunnel, Tunnel
+
+_BASH_REQUEST = '{"jsonrpc":"2.0","id":0,"method":"bash","params":'
+_bash_fields = operator.itemgetter(*results.BashResult.__match_args__)
+_SAMPLE_RESULT = encode(
+    dict.fromkeys(results.BashResult.__match_args__, "\n") | {"exit_code": 0, "limits_hit": []}
+).encode()
+
+
+def _rehearse_bash_result() -> None:
+    results.BashResult(*_bash_fields(scan(_SAMPLE_RESULT.decode(), 0)[0]))
 
 
 @dataclass(frozen=True)
@@ -379,10 +390,15 @@ class Sandbox(_Sandbox, Blocking):
             return super().bash(
                 command, timeout_s=timeout_s, max_output_bytes=max_output_bytes, shell=shell, on_output=on_output
             )
-        params = f'{{"sandbox":{quote(self.id)},"command":{quote(command)}'
+        rest = "}"
         if timeout_s is not None or max_output_bytes is not None or shell is not None:
-            params += "," + encode({"timeout_s": timeout_s, "max_output_bytes": max_output_bytes, "shell": shell})[1:-1]
-        return build(results.BashResult, self._pool.call_now("bash", params + "}"))
+            rest = "," + encode({"timeout_s": timeout_s, "max_output_bytes": max_output_bytes, "shell": shell})[1:]
+        line = f'{_BASH_REQUEST}{{"sandbox":{quote(self.id)},"command":{quote(command)}{rest}}}\n'
+        fields = self._pool.call_now(line.encode(), _rehearse_bash_result)
+        try:
+            return results.BashResult(*_bash_fields(fields))
+        except KeyError:  # an older daemon
+            return build(results.BashResult, fields)
 
     def as_async(self) -> "AsyncSandbox":
         """The same sandbox and connections, for asyncio. Close this object, not that one."""
