@@ -9,7 +9,6 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 
 #include "base/io.h"
 #include "base/limit.h"
@@ -69,21 +68,13 @@ pid_t spawn_worker(const int fds[3], struct error *err)
         return pid;
 }
 
-/* Not by sigaction(3), which refuses the two signals that glibc reserves and that posix_spawn leaves ignored. */
-static void reset_signal_actions(void)
-{
-        static const struct sigaction zeroed; /* SIG_DFL, in the kernel's layout too */
-        for (int number = 1; number < NSIG; number++)
-                syscall(SYS_rt_sigaction, number, &zeroed, NULL, sizeof(uint64_t));
-}
-
 static void become_workload(void)
 {
         sigset_t none;
         sigemptyset(&none);
         setsid();
         setrlimit(RLIMIT_NOFILE, &workload_files);
-        reset_signal_actions();
+        signal(SIGPIPE, SIG_DFL); /* the only action that sbx-init has changed */
         sigprocmask(SIG_SETMASK, &none, NULL);
 }
 

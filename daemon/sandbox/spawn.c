@@ -91,10 +91,14 @@ static int take_deliveries(struct build *build, struct error *err)
 
 static int reset_process(struct build *build, struct error *err)
 {
+        static const struct sigaction zeroed; /* SIG_DFL, in the kernel's layout too */
         sigset_t none;
-        sigemptyset(&none);
+
+        /* Not by sigaction(3), which refuses the two signals that glibc reserves and that posix_spawn leaves ignored.
+         */
         for (int number = 1; number < NSIG; number++)
-                signal(number, SIG_DFL);
+                syscall(SYS_rt_sigaction, number, &zeroed, NULL, sizeof(uint64_t));
+        sigemptyset(&none);
         umask(022);
         return sigprocmask(SIG_SETMASK, &none, NULL) < 0 || setsid() < 0 ? -errno : 0;
 }
