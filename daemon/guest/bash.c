@@ -153,9 +153,11 @@ static void shell_exited(struct shell *shell, int status, bool took_command)
                 return;
         }
         struct error err;
-        error_format(&err, ERR_UNAVAILABLE, "bash ends as it starts, with %s %d; the sandbox may be out of memory",
-                     WIFSIGNALED(status) ? "signal" : "exit code",
-                     WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status));
+        error_format(
+                &err, ERR_UNAVAILABLE,
+                "bash ends as it starts, with %s %d; the sandbox may be out of memory, or its bash too old or broken",
+                WIFSIGNALED(status) ? "signal" : "exit code",
+                WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status));
         fail_call(call, &err);
 }
 

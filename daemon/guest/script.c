@@ -19,9 +19,12 @@
 /* The array __sbx holds a status and a command. A backquote is the start of the shell's file names. */
 /* clang-format off */
 
-/* Only the first reading finds stdin open. The first `trap` costs a hundred system calls, so it is done ahead. */
+/*
+ * Only the first reading finds stdin open. It is copied as an output, since a copy as an input shares the script's
+ * buffer, which bash 4.4 frees twice. The first `trap` costs a hundred system calls, so it is done ahead.
+ */
 #define START \
-        "((1)) 3<&0 && __sbx[99]=1 BASH_ARGV0=bash && \\trap -p DEBUG; " \
+        "((1)) 3>&0 && __sbx[99]=1 BASH_ARGV0=bash && \\trap -p DEBUG; " \
         "\\exec <&- >&- 2>&-; \\builtin shopt -s expand_aliases"
 
 /* Without `exit`, an unset variable is fatal too. */

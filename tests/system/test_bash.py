@@ -139,7 +139,8 @@ def test_the_output_of_a_filter_is_waited_for(sandbox):
 
 
 def test_messages_count_the_command_s_own_lines(sandbox):
-    assert sandbox.bash("true\nnonsense")["stderr"] == "bash: line 2: nonsense: command not found\n"
+    name = "bash" if int(sandbox.run("echo $BASH_VERSINFO")) >= 5 else "/bin/bash"  # BASH_ARGV0 came with 5.0
+    assert sandbox.bash("true\nnonsense")["stderr"] == f"{name}: line 2: nonsense: command not found\n"
 
 
 def test_a_child_sees_nothing_of_the_loop(sandbox):
