@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -264,6 +265,44 @@ def test_snapshots_and_forks_are_independent_copies(host):
             first.rollback(saved)
             assert first.download("count") == b"1\n"
     wait_until(lambda: host.snapshots() == [], "the temporary snapshot to go")
+
+
+def test_a_paused_sandbox_can_be_committed_and_resumed(start_daemon):
+    socket = start_daemon().socket
+    with Sandbox("minimal", socket=socket) as box, Client(socket) as client:
+        box.bash("echo kept >note; word=still")
+        box.pause()
+        assert box.inspect().state == "paused"
+        assert box.commit("saved") in client.images()
+        box.resume()
+        assert box.bash("echo $word").stdout == "still\n"
+        with Sandbox("saved", socket=socket) as other:
+            assert other.download("note") == b"kept\n"
+
+
+def test_the_disks_use_names_a_damaged_image(start_daemon):
+    daemon = start_daemon(own_images=True)
+    (daemon.state / "images/torn.json").write_text("{")
+    with Client(daemon.socket) as client:
+        usage = client.disk_usage()
+        assert 0 < usage.free_bytes < usage.total_bytes == shutil.disk_usage(daemon.state).total
+        assert [(each.name, each.owner) for each in usage.damaged] == [("torn", 0)]
+
+
+def test_a_drained_daemon_refuses_new_sandboxes_until_that_is_cancelled(start_daemon):
+    socket = start_daemon().socket
+    with Sandbox("minimal", socket=socket), Client(socket) as client:
+        assert client.drain() == sbx_client.results.Running(named=0, unnamed=1)
+        with pytest.raises(sbx_client.Unavailable):
+            Sandbox("minimal", socket=socket)
+        client.drain(cancel=True)
+        Sandbox("minimal", socket=socket).close()
+
+
+def test_the_package_names_every_method_of_the_daemon(host):
+    source = "".join(file.read_text() for file in Path(sbx_client.__file__).parent.glob("*.py"))
+    # fork() takes a snapshot and creates from it, so that each copy lives on a connection of its own.
+    assert {method for method in host.info().methods if f'"{method}"' not in source} == {"fork"}
 
 
 def test_threads_share_a_sandbox(box):

@@ -52,6 +52,17 @@ class _Client(Resource):
         return build(results.Pruned, (yield from self._call("prune")))
 
     @operation
+    def disk_usage(self) -> Steps[results.DiskUsage]:
+        usage = yield from self._call("df")
+        damaged = [build(results.DamagedImage, each) for each in usage["damaged"]]
+        return build(results.DiskUsage, usage | {"damaged": damaged})
+
+    @operation
+    def drain(self, *, cancel: bool = False) -> Steps[results.Running]:
+        """For root: refuses new sandboxes, or with `cancel` admits them again. It does not wait for any to end."""
+        return build(results.Running, (yield from self._call("drain", cancel=cancel)))
+
+    @operation
     def tools(
         self, format: ToolFormat = "openai", *, profile: str | None = None, run_code: bool = False
     ) -> Steps[list[dict[str, Any]]]:

@@ -184,6 +184,34 @@ class Pruned:
 
 
 @dataclass(slots=True)
+class Running:
+    """How many sandboxes are."""
+
+    named: int
+    unnamed: int
+
+
+@dataclass(slots=True)
+class DamagedImage:
+    name: str
+    owner: int
+    message: str
+
+
+@dataclass(slots=True)
+class DiskUsage:
+    """`damaged` has the images whose records cannot be read, which images() leaves out."""
+
+    total_bytes: int
+    free_bytes: int
+    reserve_bytes: int
+    image_bytes: int
+    snapshot_bytes: int
+    sandbox_bytes: int
+    damaged: list[DamagedImage]
+
+
+@dataclass(slots=True)
 class Image:
     name: str
     digest: str

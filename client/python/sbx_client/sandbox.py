@@ -185,6 +185,20 @@ class _Sandbox(Resource):
         yield from self._call("rollback", snapshot=snapshot if isinstance(snapshot, str) else snapshot.snapshot)
 
     @operation
+    def pause(self) -> Steps[None]:
+        """Freezes its processes. Calls that would run inside it are refused until resume()."""
+        yield from self._call("pause")
+
+    @operation
+    def resume(self) -> Steps[None]:
+        yield from self._call("resume")
+
+    @operation
+    def commit(self, name: str) -> Steps[results.Image]:
+        """Makes an image of its files, without the shell's state."""
+        return build(results.Image, (yield from self._call("commit", name=name)))
+
+    @operation
     def diff(
         self, path: str | None = None, *, patch: bool = False, max_patch_bytes: int | None = None
     ) -> Steps[results.Diff]:
