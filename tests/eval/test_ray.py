@@ -45,6 +45,8 @@ def running_cluster(prefix, shared_daemon, second_daemon):
 def cluster(running_cluster, daemon, second_daemon):
     """Both daemons are checked for leaks after the test."""
     if running_cluster.nodes["second"].process.returncode is not None:
+        # Until Ray misses its heartbeats, the old node would answer to the name too.
+        running_cluster.python("while sum(node['Alive'] for node in ray.nodes()) > 1: time.sleep(0.2)", "/")
         running_cluster.add("second", second_daemon, SLOTS)
     yield running_cluster
     second_daemon.clean_up()
@@ -358,3 +360,15 @@ def test_calls_fail_when_the_node_stops_and_new_sandboxes_go_elsewhere(cluster, 
         wait_until(lambda: (scratch / "running").exists() or running.done(), "the command", timeout=100)
         cluster.nodes["second"].kill()
         running.result()
+
+
+def test_sandboxes_go_elsewhere_before_ray_knows_that_a_node_has_stopped(cluster, scratch, daemon):
+    cluster.nodes["second"].kill()
+    cluster.python(
+        """
+        with RemoteSandbox("minimal") as one, RemoteSandbox("minimal") as other:
+            assert one.node == other.node == NODES["first"]
+        """,
+        scratch,
+        daemon.socket,
+    )

@@ -97,8 +97,6 @@ def start_actor(kind: type, daemon: str | None, slots: int, node: str | None, av
     require_ray()
     options: Json = {"resources": {RESOURCE: slots} if slots else {}, "max_concurrency": _CALLS_AT_ONCE}
     options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(node, soft=False) if node else "SPREAD"
-    if not node:  # Ray may go on choosing a node for a while after it has been declared dead
-        avoid = [*avoid, *(each["NodeID"] for each in ray.nodes() if not each["Alive"])]
     if avoid:
         options["label_selector"] = {"ray.io/node-id": f"!in({','.join(avoid)})"}
     return _remote(kind).options(max_restarts=0, enable_task_events=False, **options).remote(daemon)
